@@ -1,0 +1,212 @@
+//! Frames to bytes and back.
+//!
+//! ```text
+//! stream   = preamble frame*
+//! preamble = "HOLDLINE" version:u32
+//! frame    = length:u32 control [batch]      length counts control and batch
+//! ```
+//!
+//! Fixed-width integers are little-endian.
+
+use std::collections::VecDeque;
+use std::io::{self, IoSlice};
+use std::marker::PhantomData;
+
+use bytes::{Buf, BufMut, Bytes, BytesMut};
+use tokio_util::codec::Decoder;
+
+use crate::control;
+use crate::error::{ErrorCode, ProtocolError};
+use crate::frame::Frame;
+use crate::limits::{MAX_CONTROL_BYTES, MAX_FIRST_FRAME_BYTES};
+
+/// The version of the protocol that this crate speaks.
+pub const VERSION: u32 = 1;
+
+const MAGIC: &[u8; 8] = b"HOLDLINE";
+const LENGTH_BYTES: usize = 4;
+
+/// A smaller batch is copied. Sharing it would pin a whole read buffer for as long as it lives,
+/// and on the way out would cost a slot in the vectored write.
+const SHARE_FROM_BYTES: usize = 16 * 1024;
+
+/// Why a connection cannot go on.
+#[derive(Debug, thiserror::Error)]
+pub enum LinkError {
+    /// The stream failed.
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    /// The stream ended.
+    #[error("the peer closed the connection")]
+    Closed,
+    /// One side broke the protocol, or gave a reason to stop.
+    #[error(transparent)]
+    Protocol(#[from] ProtocolError),
+}
+
+impl From<ErrorCode> for LinkError {
+    fn from(code: ErrorCode) -> Self {
+        Self::Protocol(code.into())
+    }
+}
+
+#[derive(Debug, PartialEq)]
+enum Expecting {
+    Preamble,
+    FirstFrame,
+    Frames,
+}
+
+/// Reads the peer's preamble and frames. It reserves no memory for a declared length.
+#[derive(Debug)]
+pub struct FrameDecoder<F> {
+    expecting: Expecting,
+    frames: PhantomData<fn() -> F>,
+}
+
+impl<F> Default for FrameDecoder<F> {
+    fn default() -> Self {
+        Self { expecting: Expecting::Preamble, frames: PhantomData }
+    }
+}
+
+impl<F: Frame> Decoder for FrameDecoder<F> {
+    type Item = F;
+    type Error = LinkError;
+
+    fn decode(&mut self, source: &mut BytesMut) -> Result<Option<F>, LinkError> {
+        if self.expecting == Expecting::Preamble {
+            if !take_preamble(source)? {
+                return Ok(None);
+            }
+            self.expecting = Expecting::FirstFrame;
+        }
+        let Some(length) = source.first_chunk().map(|bytes| u32::from_le_bytes(*bytes) as usize)
+        else {
+            return Ok(None);
+        };
+        let limit =
+            if self.expecting == Expecting::Frames { F::MAX_BYTES } else { MAX_FIRST_FRAME_BYTES };
+        if length > limit {
+            let detail = format_args!("{length} bytes, and the limit is {limit}");
+            return Err(ErrorCode::FRAME_TOO_LARGE.because(detail).into());
+        }
+        if source.len() < LENGTH_BYTES + length {
+            return Ok(None);
+        }
+        self.expecting = Expecting::Frames;
+        source.advance(LENGTH_BYTES);
+        Ok(Some(take_frame(source, length)?))
+    }
+}
+
+/// Refuses a stranger at its first wrong byte, since it may be waiting for us to say more.
+fn take_preamble(source: &mut BytesMut) -> Result<bool, ProtocolError> {
+    if !MAGIC.starts_with(&source[..source.len().min(MAGIC.len())]) {
+        let start = source[..source.len().min(24)].escape_ascii();
+        return Err(ErrorCode::NOT_HOLDLINE.because(format_args!("it began with \"{start}\"")));
+    }
+    if source.len() < MAGIC.len() + size_of_val(&VERSION) {
+        return Ok(false);
+    }
+    source.advance(MAGIC.len());
+    match source.get_u32_le() {
+        VERSION => Ok(true),
+        other => Err(ErrorCode::UNSUPPORTED_VERSION.because(format_args!(
+            "version {other} met version {VERSION}; upgrade the older side"
+        ))),
+    }
+}
+
+fn take_frame<F: Frame>(source: &mut BytesMut, length: usize) -> Result<F, ProtocolError> {
+    let (mut frame, control_length) = control::decode::<F, MAX_CONTROL_BYTES>(&source[..length])
+        .map_err(|error| ErrorCode::MALFORMED_FRAME.because(error))?;
+    source.advance(control_length);
+    let rest = length - control_length;
+    match frame.batch_mut() {
+        Some(batch) if rest >= SHARE_FROM_BYTES => *batch = source.split_to(rest).freeze(),
+        Some(batch) => {
+            *batch = Bytes::copy_from_slice(&source[..rest]);
+            source.advance(rest);
+        }
+        None if rest > 0 => {
+            return Err(ErrorCode::MALFORMED_FRAME.because("bytes follow its last field"));
+        }
+        None => {}
+    }
+    Ok(frame)
+}
+
+/// Our preamble and frames, as a [`Buf`] to write from.
+///
+/// tokio-util's `Encoder` would copy every batch into one buffer; this shares the large ones, so a
+/// batch for a hundred subscribers is in memory once.
+#[derive(Debug)]
+pub struct FrameEncoder<F> {
+    chunks: VecDeque<Bytes>,
+    chunk_bytes: usize,
+    /// Follows the chunks.
+    open: BytesMut,
+    frames: PhantomData<fn(F)>,
+}
+
+impl<F> Default for FrameEncoder<F> {
+    fn default() -> Self {
+        let mut open = BytesMut::from(&MAGIC[..]);
+        open.put_u32_le(VERSION);
+        Self { chunks: VecDeque::new(), chunk_bytes: 0, open, frames: PhantomData }
+    }
+}
+
+impl<F: Frame> FrameEncoder<F> {
+    /// Queues `frame`.
+    pub fn push(&mut self, mut frame: F) {
+        let batch = frame.batch_mut().map(std::mem::take).unwrap_or_default();
+        let start = self.open.len();
+        self.open.put_u32_le(0);
+        control::encode(&frame, &mut self.open);
+        let length = self.open.len() - start - LENGTH_BYTES + batch.len();
+        self.open[start..][..LENGTH_BYTES].copy_from_slice(&(length as u32).to_le_bytes());
+        if batch.len() < SHARE_FROM_BYTES {
+            self.open.extend_from_slice(&batch);
+        } else {
+            self.chunk_bytes += self.open.len() + batch.len();
+            self.chunks.extend([self.open.split().freeze(), batch]);
+        }
+    }
+}
+
+impl<F> Buf for FrameEncoder<F> {
+    fn remaining(&self) -> usize {
+        self.chunk_bytes + self.open.len()
+    }
+
+    fn chunk(&self) -> &[u8] {
+        self.chunks.front().map_or(&self.open, |chunk| chunk)
+    }
+
+    fn chunks_vectored<'a>(&'a self, slices: &mut [IoSlice<'a>]) -> usize {
+        let chunks = self.chunks.iter().map(|chunk| &chunk[..]);
+        let open = Some(&self.open[..]).filter(|open| !open.is_empty());
+        let mut filled = 0;
+        for (slice, chunk) in slices.iter_mut().zip(chunks.chain(open)) {
+            *slice = IoSlice::new(chunk);
+            filled += 1;
+        }
+        filled
+    }
+
+    fn advance(&mut self, mut count: usize) {
+        while let Some(chunk) = self.chunks.front_mut() {
+            let step = count.min(chunk.len());
+            chunk.advance(step);
+            self.chunk_bytes -= step;
+            count -= step;
+            if !chunk.is_empty() {
+                return;
+            }
+            self.chunks.pop_front();
+        }
+        self.open.advance(count);
+    }
+}

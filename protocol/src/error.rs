@@ -1,0 +1,91 @@
+//! Numbered errors. A number keeps its meaning for ever and is never reused.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// What went wrong. Retrying can mend codes 100 to 199, and no others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ErrorCode(pub u16);
+
+macro_rules! codes {
+    ($($number:literal $name:ident $text:literal)*) => {
+        impl ErrorCode {
+            $(#[doc = concat!("Code ", $number, ": ", $text, ".")]
+            pub const $name: Self = Self($number);)*
+
+            fn text(self) -> &'static str {
+                match self.0 {
+                    $($number => $text,)*
+                    _ => "an error that this version does not know",
+                }
+            }
+        }
+    };
+}
+
+codes! {
+    100 SHUTTING_DOWN "the broker is shutting down"
+    101 TIMED_OUT "the client was silent for too long"
+    102 SUPERSEDED "a newer connection of this client took over"
+    103 STORAGE_FAILED "the broker's storage failed"
+    104 TOO_MANY_CONNECTIONS "the broker has too many connections"
+    105 UNKNOWN_PUBLISHER "the broker does not know this publisher"
+    200 NOT_HOLDLINE "the peer does not speak Holdline's protocol"
+    201 UNSUPPORTED_VERSION "the peer speaks another version of the protocol"
+    202 FRAME_TOO_LARGE "a frame is too large"
+    203 MALFORMED_FRAME "a frame is malformed"
+    204 UNEXPECTED_FRAME "a frame came out of turn"
+    205 MALFORMED_BATCH "a batch is malformed"
+    206 INVALID_TOPIC "a topic is invalid"
+    207 INVALID_FILTER "a filter is invalid"
+    208 TOO_MANY_FILTERS "there are too many filters"
+    300 RESERVED_TOPIC "topics under `$sys/` are the broker's own"
+    301 EVENT_TOO_LARGE "the event is too large"
+}
+
+impl ErrorCode {
+    /// Whether the same request may succeed later.
+    pub fn is_temporary(self) -> bool {
+        (100..200).contains(&self.0)
+    }
+
+    /// This code with particulars.
+    pub fn because(self, detail: impl fmt::Display) -> ProtocolError {
+        ProtocolError { code: self, detail: detail.to_string() }
+    }
+}
+
+/// A code, and particulars for a person to read.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ProtocolError {
+    /// What went wrong.
+    pub code: ErrorCode,
+    /// Particulars; may be empty. It may come from a peer, so `Display` escapes it.
+    pub detail: String,
+}
+
+impl From<ErrorCode> for ProtocolError {
+    fn from(code: ErrorCode) -> Self {
+        Self { code, detail: String::new() }
+    }
+}
+
+impl fmt::Display for ProtocolError {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(self.code.text())?;
+        if !self.detail.is_empty() {
+            formatter.write_str(": ")?;
+        }
+        for character in self.detail.chars() {
+            if character.is_control() {
+                write!(formatter, "{}", character.escape_default())?;
+            } else {
+                write!(formatter, "{character}")?;
+            }
+        }
+        write!(formatter, " (error {})", self.code.0)
+    }
+}
+
+impl std::error::Error for ProtocolError {}

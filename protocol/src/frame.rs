@@ -1,0 +1,239 @@
+//! The messages of a connection. The order of variants and fields is the wire format.
+
+use std::fmt;
+
+use bytes::Bytes;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::error::{ErrorCode, ProtocolError};
+use crate::limits::{DELIVERY_OVERHEAD_BYTES, MAX_BROKER_FRAME_BYTES, MAX_CLIENT_FRAME_BYTES};
+use crate::position::{Gap, Position, Start};
+
+/// What one side of a connection sends.
+pub trait Frame: Serialize + DeserializeOwned {
+    /// The largest frame that this side may send.
+    const MAX_BYTES: usize;
+
+    /// The batch that follows the control part, if this kind of frame has one.
+    fn batch_mut(&mut self) -> Option<&mut Bytes>;
+}
+
+/// What a client sends: `Hello`, then `Register` or `Subscribe`, which fixes its role.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ClientFrame {
+    /// Opens the connection.
+    Hello {
+        /// The silence that the client takes for a fault, which is also its lease.
+        dead_after_millis: u32,
+    },
+    /// Makes this a publisher's connection, and asks how far that publisher had got.
+    Register(Register),
+    /// A batch to store.
+    Publish(Publish),
+    /// The publisher has settled every batch and will never use its id again.
+    Retire,
+    /// Makes this a subscriber's connection.
+    Subscribe(Subscribe),
+    /// Adds a filter, from now on.
+    AddFilter(String),
+    /// Removes a filter.
+    RemoveFilter(String),
+    /// Allows this many more bytes of deliveries.
+    Credit(u32),
+    /// Renews the lease, and asks for `Reached`.
+    Probe,
+}
+
+/// What a broker sends.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum BrokerFrame {
+    /// Answers `Hello`.
+    Welcome,
+    /// Says why the broker is closing the connection.
+    Error(ProtocolError),
+    /// Answers `Register`, after a `Confirm` for each stored batch that is not settled.
+    Registered {
+        /// The number of the first batch that the broker does not have.
+        next: u64,
+    },
+    /// Answers `Register`: the broker has lost track of this id, so the client needs a new one.
+    Forgotten,
+    /// A batch is on disk.
+    Confirm(Receipt),
+    /// The broker is alive, and this is why it has not confirmed yet.
+    Progress(Delay),
+    /// Answers `Subscribe`.
+    Subscribed(Subscribed),
+    /// Events that match.
+    Deliver(Deliver),
+    /// Events that will not come.
+    Gap(Gap),
+    /// Answers `AddFilter`.
+    FilterAdded {
+        /// The lowest `seq` that the filter applies to.
+        since: u64,
+    },
+    /// Answers `RemoveFilter`.
+    FilterRemoved,
+    /// Answers `Probe`: all that matches up to this `seq` has been sent.
+    Reached(u64),
+}
+
+/// A random name that a client gives itself or its stream of batches.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Id(pub [u8; 16]);
+
+impl Id {
+    /// An id that no one else has.
+    pub fn random() -> Self {
+        let mut bytes = [0; 16];
+        getrandom::fill(&mut bytes).expect("the system supplies random bytes");
+        Self(bytes)
+    }
+}
+
+impl fmt::Debug for Id {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{:032x}", u128::from_be_bytes(self.0))
+    }
+}
+
+/// Which connection of which client this is. The broker closes the client's older ones.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Claim {
+    /// The same for the client's whole run.
+    pub client: Id,
+    /// Higher with each new connection.
+    pub connection: u64,
+}
+
+/// See [`ClientFrame::Register`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Register {
+    /// Which connection this is.
+    pub claim: Claim,
+    /// The id under which batches are numbered.
+    pub publisher: Id,
+    /// Whether a broker has answered `Registered` for this id before.
+    pub resuming: bool,
+    /// The client needs no receipt for this batch number or any lower.
+    pub settled: u64,
+}
+
+/// See [`ClientFrame::Publish`].
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Publish {
+    /// Counts from 1 under each publisher id. A resent batch has the same number and bytes.
+    pub number: u64,
+    /// The client needs no receipt for this batch number or any lower.
+    pub settled: u64,
+    /// Whether these events may have been stored under an id that the broker then forgot.
+    pub possible_repeat: bool,
+    /// The encoded batch.
+    #[serde(skip)]
+    pub batch: Bytes,
+}
+
+/// What became of a batch. A resend gets the same receipt.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Receipt {
+    /// The batch's number.
+    pub number: u64,
+    /// The event at offset `n` has `seq` `first_seq + n`, unless it was refused.
+    pub first_seq: u64,
+    /// The events that were not stored, in order.
+    pub refusals: Vec<Refusal>,
+}
+
+/// One event of a batch that was not stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Refusal {
+    /// The event's offset in its batch.
+    pub offset: u32,
+    /// Why.
+    pub code: ErrorCode,
+}
+
+/// Why a confirmation is late.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Delay {
+    /// A frame is still arriving.
+    SlowLink,
+    /// The disk has not finished.
+    SlowSync,
+}
+
+impl fmt::Display for Delay {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(match self {
+            Self::SlowLink => "the link is slow",
+            Self::SlowSync => "the broker's disk is slow",
+        })
+    }
+}
+
+/// See [`ClientFrame::Subscribe`].
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Subscribe {
+    /// Where to begin.
+    pub start: Start,
+    /// Each filter, with the lowest `seq` that it applies to; `None` is "from now on".
+    pub filters: Vec<(String, Option<u64>)>,
+    /// The first allowance of bytes.
+    pub credit: u32,
+}
+
+/// See [`BrokerFrame::Subscribed`].
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Subscribed {
+    /// Deliveries begin after this.
+    pub position: Position,
+    /// Whether the position asked for belongs to another log. It is part of this frame, so that a
+    /// client cannot take the new position and miss the news.
+    pub log_replaced: bool,
+    /// For each filter of the request, the lowest `seq` that it applies to.
+    pub since: Vec<u64>,
+}
+
+/// See [`BrokerFrame::Deliver`].
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Deliver {
+    /// The event at offset `n` has `seq` `first_seq + n`.
+    pub first_seq: u64,
+    /// When the broker stored the batch, in milliseconds since 1970.
+    pub stored_at: u64,
+    /// Whether a subscriber may have seen these events before.
+    pub possible_repeat: bool,
+    /// The encoded batch.
+    #[serde(skip)]
+    pub batch: Bytes,
+}
+
+impl BrokerFrame {
+    /// The subscriber's credit that this frame uses.
+    pub fn cost(&self) -> u32 {
+        match self {
+            Self::Deliver(deliver) => (DELIVERY_OVERHEAD_BYTES + deliver.batch.len()) as u32,
+            Self::Gap(_) => DELIVERY_OVERHEAD_BYTES as u32,
+            _ => 0,
+        }
+    }
+}
+
+impl Frame for ClientFrame {
+    const MAX_BYTES: usize = MAX_CLIENT_FRAME_BYTES;
+
+    fn batch_mut(&mut self) -> Option<&mut Bytes> {
+        if let Self::Publish(publish) = self { Some(&mut publish.batch) } else { None }
+    }
+}
+
+impl Frame for BrokerFrame {
+    const MAX_BYTES: usize = MAX_BROKER_FRAME_BYTES;
+
+    fn batch_mut(&mut self) -> Option<&mut Bytes> {
+        if let Self::Deliver(deliver) = self { Some(&mut deliver.batch) } else { None }
+    }
+}

@@ -1,0 +1,28 @@
+//! What Holdline's broker and clients agree on. This crate opens no socket and reads no clock.
+//! `docs/protocol.md` describes the same bytes for other languages.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | [`topic`] | Topics and the filters that match them |
+//! | [`trie`] | Matching one topic against many filters |
+//! | [`batch`] | The one encoding of events, for wire, disk and delivery |
+//! | [`position`] | Places in the log |
+//! | [`frame`] | The messages of a connection |
+//! | [`control`] | Their serialisation |
+//! | [`codec`] | Frames to bytes and back |
+//! | [`link`] | The codec over any byte stream |
+//! | [`error`] | Numbered errors |
+//! | [`address`] | Broker URLs |
+//! | [`limits`] | Every size that a peer may rely on |
+
+pub mod address;
+pub mod batch;
+pub mod codec;
+pub mod control;
+pub mod error;
+pub mod frame;
+pub mod limits;
+pub mod link;
+pub mod position;
+pub mod topic;
+pub mod trie;

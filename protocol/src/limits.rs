@@ -1,0 +1,54 @@
+//! Every size that a peer may rely on, with the reason for its value.
+
+const KIB: usize = 1024;
+const MIB: usize = 1024 * KIB;
+
+/// The longest topic or filter. Real ones are under 200 bytes.
+pub const MAX_TOPIC_BYTES: usize = 4 * KIB;
+
+/// The most levels in a topic or filter. It bounds the depth of matching.
+pub const MAX_TOPIC_LEVELS: usize = 128;
+
+/// The largest payload: room for a photo or a firmware image.
+pub const MAX_PAYLOAD_BYTES: usize = 8 * MIB;
+
+/// The most that one event's key and headers take when encoded: what HTTP servers allow headers.
+pub const MAX_METADATA_BYTES: usize = 64 * KIB;
+
+/// The most events in a batch. It bounds the list of refusals in one confirmation.
+pub const MAX_BATCH_EVENTS: u32 = 8192;
+
+/// The size at which a publisher ends a batch. A batch is resent whole, and this much crosses a
+/// 64 kbit/s link in 8 s; yet it is enough to make the cost per batch vanish on a fast one.
+pub const TARGET_BATCH_BYTES: usize = 64 * KIB;
+
+/// The most batches that a publisher may have sent beyond the last one that it has settled. The
+/// broker keeps a receipt for each. Full batches fill a 500 Mbit/s link with a 1 s round trip.
+pub const MAX_UNSETTLED_BATCHES: u64 = 1024;
+
+/// The largest first frame, so that a stranger cannot make the other side buffer much.
+pub const MAX_FIRST_FRAME_BYTES: usize = 4 * KIB;
+
+/// The largest frame from a client: the largest event with its metadata and topic.
+pub const MAX_CLIENT_FRAME_BYTES: usize = MAX_PAYLOAD_BYTES + 256 * KIB;
+
+/// The largest frame from a broker. A filtered batch can be a little longer than its original.
+pub const MAX_BROKER_FRAME_BYTES: usize = 9 * MIB;
+
+/// The most that the part of a frame before its batch may decode to: the longest list of filters.
+pub const MAX_CONTROL_BYTES: usize = 2 * MIB;
+
+/// The most filters on one subscriber. One wildcard usually does the work of thousands.
+pub const MAX_FILTERS: usize = 16_384;
+
+/// The most bytes in all of one subscriber's filters. It bounds the broker's memory for them.
+pub const MAX_FILTER_SET_BYTES: usize = MIB;
+
+/// What a delivery costs in credit on top of its batch, so that tiny batches bound memory too.
+pub const DELIVERY_OVERHEAD_BYTES: usize = 256;
+
+/// The shortest `dead_after` in milliseconds. Less than this mistakes a busy machine for a fault.
+pub const MIN_DEAD_AFTER_MILLIS: u32 = 100;
+
+/// The longest `dead_after` in milliseconds: an hour. It bounds what a vanished client holds.
+pub const MAX_DEAD_AFTER_MILLIS: u32 = 3_600_000;

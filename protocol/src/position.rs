@@ -1,0 +1,124 @@
+//! Places in the log.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+/// One run of one broker. It tells a log from its replacement or from an older copy of itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Epoch(pub u64);
+
+/// A place to resume from: everything up to and including `seq` has been dealt with.
+///
+/// It prints as `EPOCH-SEQ` and parses back, so that a program can store it as text.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Position {
+    /// The run of the broker that gave out this position.
+    pub epoch: Epoch,
+    /// The last `seq` dealt with. Zero comes before every event.
+    pub seq: u64,
+}
+
+impl fmt::Display for Position {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{:016x}-{}", self.epoch.0, self.seq)
+    }
+}
+
+/// A text is not a [`Position`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("a position is 16 hex digits, a dash and a number, such as 1a2b3c4d5e6f7081-42")]
+pub struct InvalidPosition;
+
+impl FromStr for Position {
+    type Err = InvalidPosition;
+
+    fn from_str(text: &str) -> Result<Self, InvalidPosition> {
+        let (epoch, seq) =
+            text.split_once('-').filter(|(epoch, _)| epoch.len() == 16).ok_or(InvalidPosition)?;
+        match (u64::from_str_radix(epoch, 16), seq.parse()) {
+            (Ok(epoch), Ok(seq)) => Ok(Self { epoch: Epoch(epoch), seq }),
+            _ => Err(InvalidPosition),
+        }
+    }
+}
+
+/// Where a subscriber begins.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Start {
+    /// With the first event stored after it has subscribed.
+    #[default]
+    Now,
+    /// With the oldest event that the broker still holds.
+    Beginning,
+    /// With the first event whose `seq` is at least this.
+    Seq(u64),
+    /// With the first event that the broker stored at or after this many milliseconds since 1970.
+    /// A time in the future is the same as `Now`.
+    UnixMillis(u64),
+    /// With the first event after this position. If the log is no longer the one that the position
+    /// came from, the subscriber gets a gap first.
+    After(Position),
+}
+
+impl From<std::time::SystemTime> for Start {
+    fn from(time: std::time::SystemTime) -> Self {
+        Self::UnixMillis(unix_millis(time))
+    }
+}
+
+impl From<Position> for Start {
+    fn from(position: Position) -> Self {
+        Self::After(position)
+    }
+}
+
+/// A time as the protocol carries it. Times before 1970 become zero.
+#[inline]
+pub fn unix_millis(time: std::time::SystemTime) -> u64 {
+    time.duration_since(std::time::UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64)
+}
+
+/// A range of the log that a subscriber will not get. Whether any event in it matched the
+/// subscriber's filters can no longer be known.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+pub struct Gap {
+    /// Why the range is gone.
+    pub cause: GapCause,
+    /// The first `seq` of the range.
+    pub first: u64,
+    /// The last `seq` of the range.
+    pub last: u64,
+}
+
+/// Why a range of the log is gone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum GapCause {
+    /// Retention removed it before the subscriber got there.
+    Retention,
+    /// It could not be read back from the broker's disk.
+    Damage,
+    /// The log was replaced, or restored from a backup. Whatever the old one held from `first` on
+    /// is gone, and `last` is `u64::MAX`. Delivery goes on in the new log, where the same `seq`s
+    /// name other events.
+    LogReplaced,
+}
+
+impl fmt::Display for Gap {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { cause, first, last } = self;
+        formatter.write_str("events may have been missed: ")?;
+        match cause {
+            GapCause::Retention => write!(formatter, "retention removed seq {first} to {last}"),
+            GapCause::Damage => {
+                write!(formatter, "seq {first} to {last} are damaged on the broker's disk")
+            }
+            GapCause::LogReplaced => write!(
+                formatter,
+                "the broker's log was replaced or rolled back; going on with the new one from seq {first}"
+            ),
+        }
+    }
+}

@@ -1,0 +1,157 @@
+//! Topics and the filters that match them. The rules are MQTT's.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::limits::{MAX_FILTER_SET_BYTES, MAX_FILTERS, MAX_TOPIC_BYTES, MAX_TOPIC_LEVELS};
+
+/// Why a text is not a topic or not a filter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum NameError {
+    /// It has no characters.
+    #[error("it is empty")]
+    Empty,
+    /// It is longer than the limit.
+    #[error("it is longer than {MAX_TOPIC_BYTES} bytes")]
+    TooLong,
+    /// It has more levels than the limit.
+    #[error("it has more than {MAX_TOPIC_LEVELS} levels")]
+    TooDeep,
+    /// It holds U+0000.
+    #[error("it contains a NUL character")]
+    Nul,
+    /// A topic holds `+` or `#`.
+    #[error("`+` and `#` are wildcards, which only a subscriber's filter may contain")]
+    WildcardInTopic,
+    /// A filter holds `+` or `#` in the wrong place.
+    #[error(
+        "a wildcard must be a whole level and `#` the last, as in `orders/+/created` or `orders/#`"
+    )]
+    MisplacedWildcard,
+}
+
+fn check_name(text: &str) -> Result<(), NameError> {
+    if text.is_empty() {
+        Err(NameError::Empty)
+    } else if text.len() > MAX_TOPIC_BYTES {
+        Err(NameError::TooLong)
+    } else if text.len() >= MAX_TOPIC_LEVELS && text.split('/').count() > MAX_TOPIC_LEVELS {
+        Err(NameError::TooDeep)
+    } else if text.contains('\0') {
+        Err(NameError::Nul)
+    } else {
+        Ok(())
+    }
+}
+
+fn has_wildcard(text: &str) -> bool {
+    text.bytes().any(|byte| matches!(byte, b'+' | b'#'))
+}
+
+/// A valid topic: UTF-8 levels split by `/`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Topic<'a>(pub(crate) &'a str);
+
+impl<'a> Topic<'a> {
+    /// Validates `text`.
+    pub fn new(text: &'a str) -> Result<Self, NameError> {
+        check_name(text)?;
+        if has_wildcard(text) {
+            return Err(NameError::WildcardInTopic);
+        }
+        Ok(Self(text))
+    }
+
+    /// The topic as written.
+    pub fn as_str(self) -> &'a str {
+        self.0
+    }
+
+    /// Whether only the broker may publish here.
+    pub fn is_reserved(self) -> bool {
+        self.0 == "$sys" || self.0.starts_with("$sys/")
+    }
+
+    /// Whether filters that begin with a wildcard pass this topic by.
+    pub(crate) fn is_hidden(self) -> bool {
+        self.0.starts_with('$')
+    }
+}
+
+/// A valid filter: a topic in which `+` stands for one level and a final `#` for any number.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Filter(String);
+
+impl Filter {
+    /// The filter as written.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl TryFrom<String> for Filter {
+    type Error = NameError;
+
+    fn try_from(text: String) -> Result<Self, NameError> {
+        check_name(&text)?;
+        let mut levels = text.split('/').peekable();
+        while let Some(level) = levels.next() {
+            let is_wildcard = level == "+" || (level == "#" && levels.peek().is_none());
+            if !is_wildcard && has_wildcard(level) {
+                return Err(NameError::MisplacedWildcard);
+            }
+        }
+        Ok(Self(text))
+    }
+}
+
+impl FromStr for Filter {
+    type Err = NameError;
+
+    fn from_str(text: &str) -> Result<Self, NameError> {
+        text.to_owned().try_into()
+    }
+}
+
+impl fmt::Debug for Filter {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(formatter)
+    }
+}
+
+/// One subscriber has more filters than the limit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error(
+    "a subscriber may have {MAX_FILTERS} filters, of {MAX_FILTER_SET_BYTES} bytes in all; \
+     use wildcards, or a second subscriber"
+)]
+pub struct TooManyFilters;
+
+/// Counts one subscriber's filters against the limits.
+#[derive(Debug, Default)]
+pub struct FilterAllowance {
+    count: usize,
+    bytes: usize,
+}
+
+impl FilterAllowance {
+    /// Counts `filter`, if it fits.
+    pub fn take(&mut self, filter: &Filter) -> Result<(), TooManyFilters> {
+        if self.count == MAX_FILTERS || self.bytes + filter.0.len() > MAX_FILTER_SET_BYTES {
+            return Err(TooManyFilters);
+        }
+        self.count += 1;
+        self.bytes += filter.0.len();
+        Ok(())
+    }
+
+    /// Undoes [`take`](Self::take).
+    pub fn give_back(&mut self, filter: &Filter) {
+        self.count -= 1;
+        self.bytes -= filter.0.len();
+    }
+}
