@@ -1,0 +1,143 @@
+//! Reading on across segments and damage.
+//!
+//! Loss shows as a break in the chain of groups, each of which says where it begins and ends. One
+//! rule thus covers flipped bits, zeroed blocks, short files and missing ones.
+
+use std::io;
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::catalog::{Reader, Segment};
+use crate::format::{Point, Record};
+use crate::scanner::{Group, Scanner};
+
+/// What a [`Cursor`] finds next.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Entry {
+    /// A verified record.
+    Record(Record),
+    /// Records that were removed or cannot be read, by the `seq`s that they may have taken. The
+    /// range is empty if they took none.
+    Lost(Range<u64>),
+}
+
+/// A place in a journal that moves forward. It sees later commits too.
+pub struct Cursor {
+    reader: Reader,
+    segment: Option<Arc<Segment>>,
+    scanner: Option<Scanner>,
+    /// Where the next group is expected.
+    offset: u64,
+    group: Option<Group>,
+    /// All before this is accounted for.
+    reached: Point,
+    /// A record that waits while the loss before it is reported.
+    held: Option<Record>,
+    /// Entries that end at or below this `seq` are passed over.
+    from: u64,
+}
+
+impl Cursor {
+    pub(crate) fn at_seq(reader: Reader, segment: Option<Arc<Segment>>, from: u64) -> Self {
+        let (reached, offset) =
+            segment.as_ref().map_or((Point::ORIGIN, 0), |segment| segment.landmark_for(from));
+        Self { reader, segment, scanner: None, offset, group: None, reached, held: None, from }
+    }
+
+    pub(crate) fn at_segment(reader: Reader, segment: Arc<Segment>) -> Self {
+        Self::at_seq(reader, Some(segment), 0)
+    }
+
+    /// The lowest `seq` that a later entry may hold.
+    pub fn next_seq(&self) -> u64 {
+        self.reached.seq.max(self.from)
+    }
+
+    /// The next entry, or `None` at the end of what is committed. An error may be retried.
+    pub fn read(&mut self) -> io::Result<Option<Entry>> {
+        loop {
+            match self.step()? {
+                Some(Entry::Record(record)) if record.end_seq() <= self.from => {}
+                Some(Entry::Lost(seqs)) if seqs.end <= self.from => {}
+                Some(Entry::Lost(seqs)) => {
+                    return Ok(Some(Entry::Lost(seqs.start.max(self.from)..seqs.end)));
+                }
+                entry => return Ok(entry),
+            }
+        }
+    }
+
+    fn step(&mut self) -> io::Result<Option<Entry>> {
+        loop {
+            if let Some(entry) = self.step_in_group()? {
+                return Ok(Some(entry));
+            }
+            // Looking at the catalog first means that the scan sees at least this much.
+            let (following, end) = self.look_ahead();
+            let resume = if let Some(group) = self.find_group()? {
+                self.offset = group.end_offset();
+                self.group = Some(group);
+                group.header.start
+            } else if let Some(segment) = following {
+                (self.scanner, self.offset) = (None, 0);
+                self.segment.insert(segment).start
+            } else if end.index > self.reached.index {
+                end
+            } else {
+                return Ok(None);
+            };
+            if resume.index > self.reached.index || resume.seq > self.reached.seq {
+                self.reached.index = resume.index;
+                return Ok(Some(self.lose_up_to(resume.seq)));
+            }
+        }
+    }
+
+    fn step_in_group(&mut self) -> io::Result<Option<Entry>> {
+        let (Some(scanner), Some(group)) = (&mut self.scanner, &mut self.group) else {
+            return Ok(None);
+        };
+        let record = match self.held.take() {
+            Some(record) => Some(record),
+            None => scanner.next_record(group)?,
+        };
+        if !std::mem::replace(&mut group.is_intact, true) {
+            let resume = record.as_ref().map_or(group.header.next_seq, |record| record.seq);
+            self.held = record;
+            return Ok(Some(self.lose_up_to(resume)));
+        }
+        match &record {
+            Some(record) => self.reached.seq = record.end_seq(),
+            None => {
+                self.reached = group.header.end();
+                self.group = None;
+            }
+        }
+        Ok(record.map(Entry::Record))
+    }
+
+    fn lose_up_to(&mut self, seq: u64) -> Entry {
+        let first = self.reached.seq;
+        self.reached.seq = first.max(seq);
+        Entry::Lost(first..self.reached.seq)
+    }
+
+    /// The segment after this one, and the end of the journal.
+    fn look_ahead(&self) -> (Option<Arc<Segment>>, Point) {
+        let catalog = self.reader.catalog();
+        let current = self.segment.as_ref().map_or(0, |segment| segment.start.index);
+        let following = catalog.segments.partition_point(|other| other.start.index <= current);
+        (catalog.segments.get(following).cloned(), catalog.end)
+    }
+
+    fn find_group(&mut self) -> io::Result<Option<Group>> {
+        let scanner = match (&mut self.scanner, &self.segment) {
+            (Some(scanner), _) => scanner,
+            (empty, Some(segment)) => {
+                empty.insert(Scanner::open(&*self.reader.storage, segment.clone())?)
+            }
+            (None, None) => return Ok(None),
+        };
+        scanner.find_group(self.offset)
+    }
+}

@@ -1,0 +1,156 @@
+//! Telling a torn tail from damage.
+//!
+//! Only the last group can be torn, and only if nothing vouches for it. It was then never
+//! confirmed, and is cut. Anything else that is bad is damage: its bytes stay, and cursors report it.
+
+use std::io;
+use std::sync::Arc;
+
+use crate::catalog::{Catalog, Segment};
+use crate::format::Point;
+use crate::scanner::{Group, Scanner};
+use crate::seal::{Seal, SealFile};
+use crate::storage::{AlignedBuffer, Storage};
+
+/// The `seq`s to pass over when the end of the log is gone and no seal says where it was. It is
+/// more than one segment can hold, and each segment is sealed as it begins.
+const UNKNOWN_LOSS_SEQS: u64 = 1 << 30;
+
+/// What opening a journal found.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Recovery {
+    /// The bytes of an unfinished write that were cut.
+    pub torn_bytes: u64,
+    /// Whether committed records are missing from the end.
+    pub lost_end: bool,
+    /// The `seq` after the last one that survives. New records may begin higher.
+    pub surviving_seq: u64,
+}
+
+pub(crate) struct Recovered {
+    pub catalog: Catalog,
+    pub seal_file: SealFile,
+    pub unused_seq: u64,
+    pub report: Recovery,
+}
+
+/// The end of the newest segment.
+struct Tail {
+    /// The end of the last group to keep.
+    end: Point,
+    end_offset: u64,
+    /// That group, if it may not have reached the disk.
+    unsynced: Option<Group>,
+    torn_bytes: u64,
+    unused_seq: u64,
+}
+
+pub(crate) fn recover(storage: &dyn Storage) -> io::Result<Recovered> {
+    let mut segments: Vec<_> = (storage.list()?.iter())
+        .filter_map(|(name, bytes)| Segment::from_file(name, *bytes).map(Arc::new))
+        .collect();
+    segments.sort_by_key(|segment| segment.start.index);
+    let mut seal_file = SealFile::open(storage)?;
+    let unsealed = Seal { end: Point::ORIGIN, unused_seq: Point::ORIGIN.seq, is_closed: false };
+    let seal = seal_file.seal.unwrap_or(unsealed);
+    storage.sync()?;
+
+    let newest = segments.last().cloned();
+    let tail = match &newest {
+        Some(segment) => find_tail(&mut Scanner::open(storage, segment.clone())?, seal.end)?,
+        None => Tail::at(Point::ORIGIN),
+    };
+    let lost_end = tail.end.index < seal.end.index;
+    let mut end = if lost_end { seal.end } else { tail.end };
+    let mut unused_seq = tail.unused_seq.max(seal.unused_seq);
+    if lost_end && !seal.is_closed {
+        unused_seq += UNKNOWN_LOSS_SEQS;
+        end.seq = unused_seq;
+    }
+
+    // The order lets a crash at any step recover to the same result: the tail is durable before
+    // the seal vouches for it, and the seal holds the skipped `seq`s before their evidence is cut.
+    if let (Some(segment), Some(group)) = (&newest, tail.unsynced) {
+        write_again(storage, segment, group)?;
+    }
+    seal_file.write(Seal { end, unused_seq, is_closed: false })?;
+    let mut torn_bytes = 0;
+    if let Some(segment) = newest.filter(|_| !lost_end) {
+        torn_bytes = tail.torn_bytes;
+        if !cut(storage, &segment, tail.end_offset)? {
+            segments.pop();
+        }
+    }
+    let report = Recovery { torn_bytes, lost_end, surviving_seq: end.seq };
+    Ok(Recovered { catalog: Catalog { segments, end }, seal_file, unused_seq, report })
+}
+
+impl Tail {
+    fn at(end: Point) -> Self {
+        Self { end, end_offset: 0, unsynced: None, torn_bytes: 0, unused_seq: end.seq }
+    }
+}
+
+fn find_tail(scanner: &mut Scanner, sealed: Point) -> io::Result<Tail> {
+    let mut tail = Tail::at(scanner.segment.start);
+    let mut last = None;
+    while let Some(group) = scanner.find_group(tail.end_offset)? {
+        (tail.end, tail.end_offset) = (group.header.end(), group.end_offset());
+        last = Some(group);
+    }
+    let claimed_seq = tail.end.seq;
+    if let Some(mut group) = last.filter(|group| group.header.start.index >= sealed.index) {
+        while scanner.next_record(&mut group)?.is_some() {}
+        if group.is_intact {
+            tail.unsynced = Some(group);
+        } else {
+            (tail.end, tail.end_offset) = (group.header.start, group.offset);
+        }
+    }
+    tail.torn_bytes = written_bytes_from(scanner, tail.end_offset)?;
+    // What looks torn may be a confirmed group that was damaged before it was sealed, so its
+    // `seq`s are spent. A record takes no more of them than it has bytes.
+    tail.unused_seq = claimed_seq.max(tail.end.seq + tail.torn_bytes);
+    Ok(tail)
+}
+
+/// The distance from `start` to the last byte that is not zero.
+fn written_bytes_from(scanner: &mut Scanner, start: u64) -> io::Result<u64> {
+    let (mut offset, mut end) = (start, start);
+    loop {
+        let bytes = scanner.read(offset, 1)?;
+        if bytes.is_empty() {
+            return Ok(end - start);
+        }
+        if let Some(last) = bytes.iter().rposition(|byte| *byte != 0) {
+            end = offset + last as u64 + 1;
+        }
+        offset += bytes.len() as u64;
+    }
+}
+
+/// A sync alone would not do: after a failed one, the system may show pages that it has given up
+/// writing. The same bytes again cannot harm the group, however they tear.
+fn write_again(storage: &dyn Storage, segment: &Segment, group: Group) -> io::Result<()> {
+    let length = group.header.padded_length as usize;
+    let mut file = storage.create(&segment.name())?;
+    let mut blocks = AlignedBuffer::default();
+    blocks.extend(&file.read_at(group.offset, length)?);
+    blocks.resize(length);
+    file.write_at(group.offset, &blocks)?;
+    file.sync()
+}
+
+/// Cuts `segment` to `length`, and says whether any of it is left.
+fn cut(storage: &dyn Storage, segment: &Segment, length: u64) -> io::Result<bool> {
+    if length == 0 {
+        storage.remove(&segment.name())?;
+        storage.sync()?;
+    } else if length < segment.bytes() {
+        let mut file = storage.create(&segment.name())?;
+        file.truncate(length)?;
+        file.sync()?;
+        segment.set_bytes(length);
+    }
+    Ok(length > 0)
+}

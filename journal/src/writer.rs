@@ -1,0 +1,174 @@
+//! Append, commit, roll.
+
+use std::io;
+use std::sync::Arc;
+
+use crate::catalog::{Reader, Segment};
+use crate::format::Point;
+use crate::group::GroupBuffer;
+use crate::recovery::{Recovered, Recovery, recover};
+use crate::seal::{Seal, SealFile};
+use crate::storage::{File, Storage};
+
+/// A small group that grows the file also writes zeros ahead, as many as the segment has bytes, up
+/// to this. A sync over blocks that exist skips the file system's own journal, and takes under half
+/// the time. A large group pays for that journal once, and would only write everything twice.
+const ZERO_AHEAD_BYTES: u64 = 512 * 1024;
+const SMALL_GROUP_BYTES: u64 = 32 * 1024;
+
+/// The one writer of a journal.
+///
+/// After any error it refuses all further work. A failed sync cannot be retried, since the system
+/// may have dropped the data; opening the journal again finds out what survived.
+pub struct Journal {
+    reader: Reader,
+    seal_file: SealFile,
+    segment: Arc<Segment>,
+    /// Made at the segment's first commit, so an open journal that stays idle leaves no file.
+    file: Option<Box<dyn File>>,
+    file_bytes: u64,
+    group: GroupBuffer,
+    end: Point,
+    next_seq: u64,
+    has_failed: bool,
+}
+
+impl Journal {
+    /// Opens or creates the journal in `storage`. All that it then holds is durable.
+    ///
+    /// Appends go to a new segment with a new salt, so nothing that was cut can come back to life.
+    pub fn open(storage: Arc<dyn Storage>) -> io::Result<(Self, Recovery)> {
+        let Recovered { catalog, seal_file, unused_seq, report } = recover(&*storage)?;
+        let end = catalog.end;
+        let journal = Self {
+            reader: Reader::new(storage, catalog),
+            seal_file,
+            segment: Arc::new(Segment::new(end)),
+            file: None,
+            file_bytes: 0,
+            group: GroupBuffer::default(),
+            end,
+            next_seq: unused_seq,
+            has_failed: false,
+        };
+        Ok((journal, report))
+    }
+
+    /// A handle that reads what is committed.
+    pub fn reader(&self) -> &Reader {
+        &self.reader
+    }
+
+    /// The `seq` that the next record gets.
+    pub fn next_seq(&self) -> u64 {
+        self.next_seq
+    }
+
+    /// The size of the group that awaits [`commit`](Self::commit).
+    pub fn pending_bytes(&self) -> usize {
+        self.group.len()
+    }
+
+    /// The committed size of the segment being written.
+    pub fn segment_bytes(&self) -> u64 {
+        self.segment.bytes()
+    }
+
+    /// Adds a record made of `parts` to the pending group, and returns the first of its `seq`s.
+    ///
+    /// # Panics
+    ///
+    /// If `span` exceeds the record's length. Recovery bounds the `seq`s in a torn group by that.
+    pub fn append(&mut self, span: u32, parts: &[&[u8]]) -> u64 {
+        assert!(span as usize <= parts.iter().map(|part| part.len()).sum());
+        let seq = self.next_seq;
+        self.group.push(self.segment.place(self.segment.bytes()), seq, span, parts);
+        self.next_seq += u64::from(span);
+        seq
+    }
+
+    /// Writes and syncs the pending group, if any. A crash keeps all of it or none.
+    pub fn commit(&mut self) -> io::Result<()> {
+        self.guarded(
+            |journal| if journal.group.len() == 0 { Ok(()) } else { journal.write_group() },
+        )
+    }
+
+    /// Commits, and starts a new segment for the records that follow.
+    pub fn roll(&mut self) -> io::Result<()> {
+        self.commit()?;
+        self.guarded(|journal| {
+            let Some(mut file) = journal.file.take() else { return Ok(()) };
+            // Needs no sync: if the zeros come back, readers pass over them.
+            if journal.file_bytes > journal.segment.bytes() {
+                file.truncate(journal.segment.bytes())?;
+            }
+            (journal.segment, journal.file_bytes) = (Arc::new(Segment::new(journal.end)), 0);
+            Ok(())
+        })
+    }
+
+    /// Whether the seal vouches for the last commit.
+    pub fn is_sealed(&self) -> bool {
+        self.seal_file.seal.is_some_and(|seal| seal.end == self.end)
+    }
+
+    /// Vouches for the last commit, so that later damage to it cannot pass for a torn write. It
+    /// costs a sync, so call it soon after a commit, but not after each one.
+    pub fn seal(&mut self) -> io::Result<()> {
+        self.write_seal(false)
+    }
+
+    /// Commits, and marks the end of the log as exact.
+    pub fn close(mut self) -> io::Result<()> {
+        self.roll()?;
+        self.write_seal(true)
+    }
+
+    fn write_seal(&mut self, is_closed: bool) -> io::Result<()> {
+        let seal = Seal { end: self.end, unused_seq: self.next_seq, is_closed };
+        self.guarded(|journal| journal.seal_file.write(seal))
+    }
+
+    fn write_group(&mut self) -> io::Result<()> {
+        let storage = &self.reader.storage;
+        let (offset, block) = (self.segment.bytes(), storage.block_bytes());
+        let header = self.group.finish(self.segment.place(offset), self.end, self.next_seq, block);
+        let end_offset = offset + u64::from(header.padded_length);
+        let mut write_end = end_offset;
+        if block > 1 && end_offset > self.file_bytes && end_offset - offset <= SMALL_GROUP_BYTES {
+            write_end += offset.min(ZERO_AHEAD_BYTES);
+        }
+
+        let file = match &mut self.file {
+            Some(file) => file,
+            empty => empty.insert(storage.create(&self.segment.name())?),
+        };
+        file.write_at(offset, self.group.filled_to((write_end - offset) as usize))?;
+        file.sync()?;
+        self.group.clear();
+        self.file_bytes = self.file_bytes.max(write_end);
+        self.end = header.end();
+        if offset == 0 {
+            storage.sync()?;
+            // Without this, a missing newest segment could go unnoticed.
+            self.seal()?;
+        }
+
+        self.segment.note_group(header.start, offset);
+        let mut catalog = self.reader.catalog();
+        if offset == 0 {
+            catalog.segments.push(self.segment.clone());
+        }
+        self.segment.set_bytes(end_offset);
+        catalog.end = self.end;
+        Ok(())
+    }
+
+    fn guarded(&mut self, work: impl FnOnce(&mut Self) -> io::Result<()>) -> io::Result<()> {
+        if self.has_failed {
+            return Err(io::Error::other("an earlier write or sync failed"));
+        }
+        work(self).inspect_err(|_| self.has_failed = true)
+    }
+}
