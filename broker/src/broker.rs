@@ -1,0 +1,98 @@
+//! Starts the parts, and stops them in order.
+
+use std::pin::pin;
+use std::sync::Arc;
+
+use futures_util::stream::{self, StreamExt};
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+use tracing::{Instrument, error, info, info_span};
+
+use crate::blocking::run_storage_work;
+use crate::commit::Committer;
+use crate::delivery::Feed;
+use crate::limits::{FAREWELL_TIMEOUT, MAX_CONNECTIONS};
+use crate::log::Log;
+use crate::session::{self, Context};
+use crate::{Config, Error, Listener};
+
+/// A broker whose log is open and recovered.
+pub struct Broker {
+    log: Log,
+    config: Config,
+}
+
+impl Broker {
+    /// Locks the log and recovers it.
+    ///
+    /// Cancel safe: recovery runs to its end, and then lets go of the lock.
+    pub async fn open(config: Config) -> Result<Self, Error> {
+        if config.max_bytes < Config::MIN_BYTES {
+            return Err(Error::TooLittleDisk(config.max_bytes));
+        }
+        run_storage_work(config.is_blocking(), move || {
+            let log = Log::open(config.open_storage()?).map_err(Error::Open)?;
+            Ok(Self { log, config })
+        })
+        .await
+    }
+
+    /// Serves `listeners` until `shutdown` completes. It then confirms what it has taken, tells the
+    /// clients, and closes the log. It returns early only if storage fails.
+    ///
+    /// Cancel safe: to clients, dropping it looks like a crash, and nothing confirmed is lost.
+    pub async fn serve(
+        self,
+        listeners: impl IntoIterator<Item = Listener>,
+        shutdown: impl Future,
+    ) -> Result<(), Error> {
+        let feed = Arc::new(Feed::new(&self.log));
+        let (intake, committer) = Committer::start(self.log, feed.clone(), &self.config);
+        let context = Arc::new(Context::new(intake, feed));
+        let mut connections = stream::select_all(listeners.into_iter().map(|listener| {
+            info!("listening on {}", listener.url());
+            Box::pin(stream::unfold(listener, accept))
+        }));
+
+        let (mut shutdown, mut committer) = (pin!(shutdown), pin!(committer));
+        let mut sessions = JoinSet::new();
+        let failure = loop {
+            tokio::select! {
+                biased;
+                result = &mut committer => break Some(result),
+                _ = &mut shutdown => break None,
+                Some(ended) = sessions.join_next() => {
+                    if let Err(error) = ended {
+                        error!(%error, "a session ended in a panic");
+                    }
+                }
+                Some((transport, peer)) = connections.next() => {
+                    let has_room = sessions.len() < MAX_CONNECTIONS;
+                    let session = session::run(transport, context.clone(), has_room);
+                    sessions.spawn(session.instrument(info_span!("client", %peer)));
+                }
+            }
+        };
+
+        drop(connections);
+        context.stopping.cancel();
+        let all_ended = async { while sessions.join_next().await.is_some() {} };
+        let _ = timeout(FAREWELL_TIMEOUT, all_ended).await;
+        sessions.shutdown().await;
+        // The committer closes the log once nothing can reach it.
+        drop(context);
+        match failure {
+            Some(result) => result,
+            None => committer.await,
+        }
+        .map_err(Error::Storage)?;
+        info!("stopped cleanly");
+        Ok(())
+    }
+}
+
+async fn accept(
+    mut listener: Listener,
+) -> Option<((Box<dyn holdline_protocol::link::Transport>, String), Listener)> {
+    Some((listener.accept().await, listener))
+}

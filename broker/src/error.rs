@@ -1,0 +1,51 @@
+//! Why a broker cannot start or go on.
+
+use std::io;
+
+use holdline_journal::storage::DirectoryError;
+use holdline_protocol::address::{Address, InvalidUrl};
+
+/// Why a broker cannot start or go on. Each message names the cause and the fix.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A listener's URL is mistyped.
+    #[error(transparent)]
+    Url(#[from] InvalidUrl),
+    /// A listener's address cannot be had.
+    #[error("cannot listen on {0}: {1}; {advice}", advice = listen_advice(.1))]
+    Listen(Address, io::Error),
+    /// The data directory is locked or unwritable.
+    #[error("the data directory is unusable: {0}")]
+    Directory(DirectoryError),
+    /// The size limit is too small to work with.
+    #[error(
+        "a log of {0} bytes is too small; allow at least 1MiB, and write the unit, as in 10GiB"
+    )]
+    TooLittleDisk(u64),
+    /// The log cannot be read or made ready.
+    #[error(
+        "cannot open the log: {0}; check the data directory's files, permissions and free space"
+    )]
+    Open(io::Error),
+    /// A write or sync failed. All that was confirmed before it is safe.
+    #[error(
+        "stopped because the log could not be written: {0}; confirmed events are safe, so free some \
+         space or mend the disk, and start the broker again"
+    )]
+    Storage(io::Error),
+}
+
+impl From<DirectoryError> for Error {
+    fn from(error: DirectoryError) -> Self {
+        Self::Directory(error)
+    }
+}
+
+fn listen_advice(error: &io::Error) -> &'static str {
+    match error.kind() {
+        io::ErrorKind::AddrInUse => "stop the program that has the port, or listen on another port",
+        io::ErrorKind::PermissionDenied => "listen on a port above 1023",
+        _ => "name an address of this machine, such as 127.0.0.1",
+    }
+}

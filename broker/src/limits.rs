@@ -1,0 +1,66 @@
+//! The broker's own limits, with the reason for each value. Those that clients rely on are in
+//! `holdline_protocol::limits`.
+
+use std::time::Duration;
+
+const KIB: usize = 1024;
+const MIB: usize = 1024 * KIB;
+
+/// More than one machine's usual limit on open files, so that limit is the one to raise.
+pub const MAX_CONNECTIONS: usize = 100_000;
+
+/// The wait for each of a client's first two frames. Clients wait as long on a very slow link.
+pub const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// How long a closing connection gets to take its last confirmations and the reason.
+pub const FAREWELL_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// An idle publisher sends nothing, so only TCP can find out that its machine is gone. Asking this
+/// rarely costs a metered link next to nothing.
+pub const KEEPALIVE_AFTER: Duration = Duration::from_secs(15 * 60);
+
+/// Batches that wait for the disk. Past this, publishers wait in the order that they came.
+pub const INTAKE_BYTES: usize = 32 * MIB;
+
+/// One connection's part of that: enough to fill the next group while one is written, and so
+/// little that a flood delays another publisher by only a group or two.
+pub const INTAKE_BYTES_PER_CONNECTION: usize = 4 * MIB;
+
+/// What a queued or cached batch costs beyond its bytes.
+pub const BATCH_OVERHEAD_BYTES: usize = 256;
+
+/// The size at which a group is written without gathering more. By here a sync's fixed cost is
+/// small beside the transfer.
+pub const GROUP_BYTES: usize = 2 * MIB;
+
+/// The size at which a segment ends. A start reads one segment, and retention removes whole ones.
+pub const SEGMENT_BYTES: u64 = 64 * MIB as u64;
+
+/// How long a commit may go unsealed. For this long, damage to it would pass for a torn write.
+pub const SEAL_AFTER: Duration = Duration::from_millis(250);
+
+/// The publisher ids remembered. A clean close frees one, so this counts only the publishers that
+/// are running or have crashed. The longest idle go first.
+pub const MAX_PUBLISHERS: usize = 100_000;
+
+/// The broker starts remembered. A position from an older one is reported as a gap.
+pub const MAX_EPOCHS: usize = 10_000;
+
+/// The distance between marks of time in the log, and so the most that finding a time reads.
+pub const TIME_MARK_BYTES: u64 = 4 * MIB as u64;
+
+/// The newest batches, kept in memory. Subscribers further behind read the disk.
+pub const TAIL_BYTES: usize = 64 * MIB;
+
+/// What a subscriber takes from the log at a time, and so about what a stalled one holds.
+pub const FETCH_BYTES: usize = 512 * KIB;
+
+/// The subscribers that read the disk at once. More would only slow the commits.
+pub const MAX_DISK_READS: usize = 8;
+
+/// The matches of filters with topics that are kept with one batch. Past this, each subscriber
+/// matches the batch for itself.
+pub const MAX_ROUTED_MATCHES: usize = 64 * KIB;
+
+/// The replies queued for a client that does not read them. Past this, it is not read either.
+pub const UNREAD_REPLY_BYTES: usize = MIB;

@@ -1,0 +1,92 @@
+//! Accepts connections.
+
+use std::io;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use holdline_protocol::address::Address;
+use holdline_protocol::link::Transport;
+use socket2::{SockRef, TcpKeepalive};
+use tokio::net::{TcpListener, TcpSocket, TcpStream, lookup_host};
+use tracing::warn;
+
+use crate::Error;
+use crate::limits::KEEPALIVE_AFTER;
+
+/// Room for a fleet that reconnects all at once. The system may allow less.
+const BACKLOG: u32 = 4096;
+
+/// The pause after a failed accept, so that running out of files does not spin a core.
+const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+
+/// A bound socket for a broker to serve. Connections queue on it until the broker does.
+#[derive(Debug)]
+pub struct Listener {
+    socket: TcpListener,
+    address: SocketAddr,
+    is_failing: bool,
+}
+
+impl Listener {
+    /// Binds `url`. Port 0 picks a free port, which [`url`](Self::url) then tells.
+    ///
+    /// Cancel safe.
+    pub async fn bind(url: &str) -> Result<Self, Error> {
+        let address: Address = url.parse()?;
+        let bound = async {
+            // A name often has both kinds of address, and clients try both; IPv4 is always there.
+            let found = lookup_host((address.host(), address.port())).await?;
+            let local = found.min_by_key(SocketAddr::is_ipv6).ok_or(io::ErrorKind::NotFound)?;
+            let socket = if local.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+            // A restart must not wait out old connections. On Windows the flag means port sharing.
+            socket.set_reuseaddr(cfg!(unix))?;
+            socket.bind(local)?;
+            socket.listen(BACKLOG)?.try_into()
+        };
+        bound.await.map_err(|error| Error::Listen(address, error))
+    }
+
+    /// The URL that clients connect to.
+    pub fn url(&self) -> String {
+        format!("tcp://{}", self.address)
+    }
+
+    /// Whether only this machine can connect.
+    pub fn is_local(&self) -> bool {
+        self.address.ip().is_loopback()
+    }
+
+    /// The next connection, and its peer's name for the logs. Cancel safe.
+    pub(crate) async fn accept(&mut self) -> (Box<dyn Transport>, String) {
+        loop {
+            match self.socket.accept().await {
+                Ok((stream, peer)) => {
+                    self.is_failing = false;
+                    // This fails only for a connection that has already ended.
+                    if configure(&stream).is_ok() {
+                        return (Box::new(stream), peer.to_string());
+                    }
+                }
+                Err(error) => {
+                    if !std::mem::replace(&mut self.is_failing, true) {
+                        warn!(%error, "cannot accept connections for now; check `ulimit -n`");
+                    }
+                    tokio::time::sleep(ACCEPT_RETRY).await;
+                }
+            }
+        }
+    }
+}
+
+fn configure(stream: &TcpStream) -> io::Result<()> {
+    stream.set_nodelay(true)?;
+    SockRef::from(stream).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE_AFTER))
+}
+
+impl TryFrom<TcpListener> for Listener {
+    type Error = io::Error;
+
+    fn try_from(socket: TcpListener) -> io::Result<Self> {
+        Ok(Self { address: socket.local_addr()?, socket, is_failing: false })
+    }
+}

@@ -1,0 +1,49 @@
+//! From a time to a place in the log.
+
+use std::collections::VecDeque;
+
+use serde::{Deserialize, Serialize};
+
+use crate::limits::TIME_MARK_BYTES;
+
+/// What a small batch may cost to read, since its group is padded.
+const MIN_BATCH_BYTES: u64 = holdline_journal::storage::BLOCK_BYTES as u64;
+
+/// The log in stretches, each with its newest time. That holds even if the clock jumps about.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Timeline {
+    stretches: VecDeque<Stretch>,
+    bytes_in_last: u64,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+struct Stretch {
+    first_seq: u64,
+    newest: u64,
+}
+
+impl Timeline {
+    pub fn note(&mut self, seq: u64, stored_at: u64, bytes: usize) {
+        match self.stretches.back_mut() {
+            Some(last) if self.bytes_in_last < TIME_MARK_BYTES => {
+                last.newest = last.newest.max(stored_at);
+            }
+            _ => {
+                self.stretches.push_back(Stretch { first_seq: seq, newest: stored_at });
+                self.bytes_in_last = 0;
+            }
+        }
+        self.bytes_in_last += MIN_BATCH_BYTES.max(bytes as u64);
+    }
+
+    /// The start of the first stretch that holds an event stored at or after `time`.
+    pub fn stretch_for(&self, time: u64) -> Option<u64> {
+        self.stretches.iter().find(|stretch| stretch.newest >= time).map(|found| found.first_seq)
+    }
+
+    pub fn trim(&mut self, before: u64) {
+        while self.stretches.get(1).is_some_and(|second| second.first_seq <= before) {
+            self.stretches.pop_front();
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! A publisher's connection: batches in, confirmations out, and progress in between.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, OptionFuture};
+use holdline_protocol::codec::LinkError;
+use holdline_protocol::error::ErrorCode;
+use holdline_protocol::frame::{BrokerFrame, ClientFrame, Delay, Register};
+use holdline_protocol::limits::MAX_UNSETTLED_BATCHES;
+use holdline_protocol::link::Pumped;
+use tokio::time::{Instant, sleep};
+
+use super::{Context, Link, PROGRESS_REPORTS, out_of_turn};
+use crate::commit::Outcome;
+use crate::limits::UNREAD_REPLY_BYTES;
+
+pub(super) async fn serve(
+    link: &mut Link,
+    context: &Context,
+    dead_after: Duration,
+    register: Register,
+) -> Result<(), LinkError> {
+    let fence = context.fences.claim(register.claim)?;
+    let (lane, mut outcomes) = context.intake.register(register);
+    // Requests that have no outcome yet.
+    let mut owed = 1;
+    // A batch that waits for room. Nothing more is read meanwhile, which is the backpressure.
+    let mut queueing: Option<BoxFuture<()>> = None;
+    let mut progress = Progress::new(dead_after);
+    let mut progress_due = pin!(sleep(progress.interval));
+    let mut superseded = pin!(fence.superseded.cancelled());
+    let mut stopping = pin!(context.stopping.cancelled());
+    let mut is_stopping = false;
+
+    loop {
+        let listen = loop {
+            if is_stopping
+                || queueing.is_some()
+                || owed > MAX_UNSETTLED_BATCHES
+                || link.unsent_bytes() > UNREAD_REPLY_BYTES
+            {
+                break false;
+            }
+            match link.try_receive()? {
+                None => break true,
+                Some(ClientFrame::Publish(publish)) => {
+                    let mut queued = lane.publish(publish)?.boxed();
+                    queueing = (&mut queued).now_or_never().is_none().then_some(queued);
+                    owed += 1;
+                }
+                Some(ClientFrame::Retire) => {
+                    lane.retire();
+                    return Ok(());
+                }
+                Some(_) => return Err(out_of_turn("Publish or Retire")),
+            }
+        };
+        if is_stopping && (owed == 0 || context.intake.has_failed()) {
+            return Err(context.reason_to_stop());
+        }
+        if let Some(due) = progress.reschedule(owed > 0 || link.has_partial_frame()) {
+            progress_due.as_mut().reset(due);
+        }
+
+        tokio::select! {
+            biased;
+            () = &mut stopping, if !is_stopping => is_stopping = true,
+            () = &mut superseded => return Err(ErrorCode::SUPERSEDED.into()),
+            Some(first) = outcomes.recv() => {
+                let mut next = Some(first);
+                while let Some(outcome) = next {
+                    answer(link, outcome)?;
+                    owed -= 1;
+                    next = outcomes.try_recv().ok();
+                }
+                progress.restart();
+            }
+            Some(()) = OptionFuture::from(queueing.as_mut()) => queueing = None,
+            pumped = link.pump(listen) => {
+                if pumped? == Pumped::Heard {
+                    progress.heard();
+                }
+            }
+            () = &mut progress_due, if progress.is_scheduled => {
+                if let Some(delay) = progress.report(owed > 0)? {
+                    link.send(BrokerFrame::Progress(delay));
+                }
+            }
+        }
+    }
+}
+
+fn answer(link: &mut Link, outcome: Outcome) -> Result<(), LinkError> {
+    match outcome {
+        Outcome::Registered { receipts, next } => {
+            receipts.into_iter().for_each(|receipt| link.send(BrokerFrame::Confirm(receipt)));
+            link.send(BrokerFrame::Registered { next });
+        }
+        Outcome::Forgotten => link.send(BrokerFrame::Forgotten),
+        Outcome::Stored(receipt) => link.send(BrokerFrame::Confirm(receipt)),
+        Outcome::Failed(error) => return Err(error.into()),
+    }
+    Ok(())
+}
+
+/// Keeps waiting from looking like silence, but never vouches for a link that has stopped.
+struct Progress {
+    interval: Duration,
+    is_scheduled: bool,
+    /// Reports that fell due since a byte last arrived.
+    silent_reports: u32,
+}
+
+impl Progress {
+    fn new(dead_after: Duration) -> Self {
+        Self { interval: dead_after / PROGRESS_REPORTS, is_scheduled: false, silent_reports: 0 }
+    }
+
+    /// When the next report is due, if that has changed.
+    fn reschedule(&mut self, is_awaited: bool) -> Option<Instant> {
+        let was_scheduled = std::mem::replace(&mut self.is_scheduled, is_awaited);
+        (is_awaited && !was_scheduled).then(|| Instant::now() + self.interval)
+    }
+
+    fn restart(&mut self) {
+        self.is_scheduled = false;
+    }
+
+    fn heard(&mut self) {
+        self.silent_reports = 0;
+    }
+
+    fn report(&mut self, owes_outcome: bool) -> Result<Option<Delay>, LinkError> {
+        self.restart();
+        if owes_outcome {
+            return Ok(Some(Delay::SlowSync));
+        }
+        self.silent_reports += 1;
+        match self.silent_reports {
+            1 => Ok(Some(Delay::SlowLink)),
+            ..=PROGRESS_REPORTS => Ok(None),
+            _ => Err(ErrorCode::TIMED_OUT.because("it stopped partway through a frame").into()),
+        }
+    }
+}
