@@ -1,0 +1,73 @@
+//! The settings that both roles share.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use holdline_protocol::address::Address;
+use holdline_protocol::limits::{MAX_DEAD_AFTER_MILLIS, MIN_DEAD_AFTER_MILLIS};
+
+use crate::Error;
+use crate::connection::{Connector, Network, StateWatcher, SystemNetwork, Timing};
+
+/// A client's settings. See [`PublisherBuilder`](crate::PublisherBuilder) and
+/// [`SubscriberBuilder`](crate::SubscriberBuilder). Mistakes are reported when the client starts.
+#[must_use]
+#[derive(Clone)]
+pub struct Builder<Role> {
+    urls: String,
+    network: Arc<dyn Network>,
+    pub(crate) timing: Timing,
+    pub(crate) timeout: Option<Duration>,
+    pub(crate) role: Role,
+}
+
+impl<Role> Builder<Role> {
+    pub(crate) fn new(urls: &str, role: Role) -> Self {
+        let network = Arc::new(SystemNetwork);
+        Self { urls: urls.to_owned(), network, timing: Timing::DEFAULT, timeout: None, role }
+    }
+
+    /// The deadline for `connect`, and for each later call that waits for the broker to answer.
+    /// By default there is none, and calls wait out any outage.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = Some(timeout);
+        self
+    }
+
+    /// The silence that counts as a fault: from 100 ms to an hour, and 5 s by default.
+    pub fn dead_after(mut self, silence: Duration) -> Self {
+        self.timing.dead_after = silence;
+        self
+    }
+
+    /// The time for one connect check, handshake included: 4 s by default. While checks keep
+    /// running out of time, they get longer, up to 30 s.
+    pub fn connect_timeout(mut self, timeout: Duration) -> Self {
+        self.timing.connect_timeout = timeout;
+        self
+    }
+
+    /// Timing for links that charge by the byte: a probe every 60 s, a fault after 150 s of
+    /// silence, and 30 s to connect.
+    pub fn metered(mut self) -> Self {
+        self.timing = Timing::METERED;
+        self
+    }
+
+    /// Resolves names and opens connections your way, such as through a proxy or a simulation.
+    pub fn network(mut self, network: Arc<dyn Network>) -> Self {
+        self.network = network;
+        self
+    }
+
+    pub(crate) fn connector(&self) -> Result<(Connector, StateWatcher), Error> {
+        let allowed = u128::from(MIN_DEAD_AFTER_MILLIS)..=u128::from(MAX_DEAD_AFTER_MILLIS);
+        if !allowed.contains(&self.timing.dead_after.as_millis()) {
+            return Err(Error::Setting("dead_after must be between 100 ms and an hour"));
+        }
+        if !(1..=*allowed.end()).contains(&self.timing.connect_timeout.as_millis()) {
+            return Err(Error::Setting("connect_timeout must be between 1 ms and an hour"));
+        }
+        Ok(Connector::new(Address::parse_list(&self.urls)?, self.network.clone(), self.timing))
+    }
+}

@@ -1,0 +1,39 @@
+//! How names are resolved and connections opened.
+
+use std::io;
+use std::net::SocketAddr;
+
+use futures_util::future::BoxFuture;
+use holdline_protocol::link::Transport;
+use tokio::net::{TcpStream, lookup_host};
+
+/// How names are resolved and connections opened. Each method defaults to the system's way.
+pub trait Network: Send + Sync + 'static {
+    /// The addresses of `host`. It is asked afresh for every attempt.
+    fn resolve<'a>(
+        &'a self,
+        host: &'a str,
+        port: u16,
+    ) -> BoxFuture<'a, io::Result<Vec<SocketAddr>>> {
+        Box::pin(async move { Ok(lookup_host((host, port)).await?.collect()) })
+    }
+
+    /// A byte stream to `address`.
+    fn connect(&self, address: SocketAddr) -> BoxFuture<'_, io::Result<Box<dyn Transport>>> {
+        Box::pin(async move {
+            let stream = TcpStream::connect(address).await?;
+            // Dialling a free local port can pick that very port, and so connect to itself.
+            if stream.local_addr()? == address {
+                return Err(io::ErrorKind::ConnectionRefused.into());
+            }
+            stream.set_nodelay(true)?;
+            Ok(Box::new(stream) as Box<dyn Transport>)
+        })
+    }
+}
+
+/// The system's resolver and TCP.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct SystemNetwork;
+
+impl Network for SystemNetwork {}

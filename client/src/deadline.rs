@@ -1,0 +1,23 @@
+//! A time limit that a caller may or may not have set.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, timeout_at};
+
+#[derive(Clone, Copy)]
+pub(crate) struct Deadline(Option<Instant>);
+
+impl Deadline {
+    #[inline]
+    pub fn after(timeout: Option<Duration>) -> Self {
+        Self(timeout.and_then(|timeout| Instant::now().checked_add(timeout)))
+    }
+
+    /// `None` if the deadline comes first.
+    pub async fn run<T>(self, work: impl Future<Output = T>) -> Option<T> {
+        match self.0 {
+            Some(deadline) => timeout_at(deadline, work).await.ok(),
+            None => Some(work.await),
+        }
+    }
+}

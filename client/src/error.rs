@@ -1,0 +1,90 @@
+//! What a call that gives up can say.
+
+use holdline_protocol::address::InvalidUrl;
+use holdline_protocol::error::ProtocolError;
+use holdline_protocol::position::Gap;
+use holdline_protocol::topic::{NameError, TooManyFilters};
+
+/// Why a call gave up. Faults that reconnecting can mend are never errors.
+///
+/// From a call that publishes, every error means that the event was not stored and never will be,
+/// except [`Unconfirmed`](Self::Unconfirmed).
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A URL is mistyped.
+    #[error(transparent)]
+    Url(#[from] InvalidUrl),
+    /// A setting is out of range.
+    #[error("invalid setting: {0}")]
+    Setting(&'static str),
+    /// A filter is mistyped.
+    #[error("{filter:?} is not a filter: {reason}")]
+    Filter {
+        /// The text given.
+        filter: String,
+        /// What is wrong with it.
+        reason: NameError,
+    },
+    /// A subscriber has reached its limit of filters.
+    #[error(transparent)]
+    TooManyFilters(#[from] TooManyFilters),
+    /// No broker answered before the deadline.
+    #[error("no broker answered in time ({reason}); check the URL, and that the broker is running")]
+    Unreachable {
+        /// How the last attempt ended.
+        reason: String,
+    },
+    /// The first connection got an answer that retrying cannot mend.
+    #[error("cannot connect: {0}; check that the URL names a Holdline broker")]
+    Rejected(ProtocolError),
+    /// Events were refused, by the client or by the broker. They are not stored.
+    #[error("{} refused: {reason}", count(*events, "event was", "events were"))]
+    Refused {
+        /// How many.
+        events: u64,
+        /// Why the first of them was.
+        reason: ProtocolError,
+    },
+    /// The deadline passed while the event waited for room. It was not taken, and is not stored.
+    #[error("the event was not taken: the buffer of unconfirmed events stayed full")]
+    Full,
+    /// The fate of some events is unknown. Unless the publisher has been closed, it still holds
+    /// them and goes on trying, so publishing them again would store them twice.
+    #[error("{} not confirmed ({unsent} never sent)", count(*events, "event is", "events are"))]
+    Unconfirmed {
+        /// How many events the publisher holds.
+        events: u64,
+        /// How many of those have never been written to a connection.
+        unsent: u64,
+    },
+    /// The client was closed, or its runtime has shut down.
+    #[error("the client is closed")]
+    Closed,
+    /// A subscriber may have missed events. Its stream goes on.
+    #[error(transparent)]
+    Gap(#[from] Gap),
+    /// A value cannot be written as JSON, or a payload is not the JSON expected.
+    #[error("invalid JSON: {0}")]
+    Json(serde_json::Error),
+}
+
+fn count(number: u64, one: &str, many: &str) -> String {
+    format!("{number} {}", if number == 1 { one } else { many })
+}
+
+impl Error {
+    /// Whether this reports missed events, after which a subscriber's stream goes on.
+    pub fn is_gap(&self) -> bool {
+        matches!(self, Self::Gap(_))
+    }
+
+    /// Whether events may or may not end up stored. After any other error, they are not.
+    pub fn is_in_doubt(&self) -> bool {
+        matches!(self, Self::Unconfirmed { .. })
+    }
+
+    pub(crate) fn refused(reason: impl Into<ProtocolError>) -> Self {
+        Self::Refused { events: 1, reason: reason.into() }
+    }
+}

@@ -1,0 +1,63 @@
+//! An event with more than a topic and a payload.
+
+use bytes::Bytes;
+use holdline_protocol::batch::{Draft, Field, MetadataBuilder};
+use serde::Serialize;
+
+use crate::Error;
+
+/// An event to publish that has a key or headers.
+///
+/// ```
+/// let message = holdline_client::Message::new("orders/eu/created", "{}")
+///     .key("customer-17")
+///     .header("trace-id", "4bf92f35");
+/// ```
+#[must_use]
+#[derive(Clone, Debug)]
+pub struct Message {
+    topic: String,
+    payload: Bytes,
+    metadata: MetadataBuilder,
+}
+
+impl Message {
+    /// An event with no key or headers yet.
+    pub fn new(topic: impl Into<String>, payload: impl Into<Bytes>) -> Self {
+        Self { topic: topic.into(), payload: payload.into(), metadata: MetadataBuilder::default() }
+    }
+
+    /// An event whose payload is `value` as JSON.
+    pub fn json(
+        topic: impl Into<String>,
+        value: &(impl Serialize + ?Sized),
+    ) -> Result<Self, Error> {
+        Ok(Self::new(topic, serde_json::to_vec(value).map_err(Error::Json)?))
+    }
+
+    /// Says what the event is about, such as one customer or one device.
+    pub fn key(mut self, key: impl AsRef<str>) -> Self {
+        self.metadata.push(Field::Key(key.as_ref()));
+        self
+    }
+
+    /// Adds a header. Names may repeat, and their order is kept.
+    pub fn header(mut self, name: impl AsRef<str>, value: impl AsRef<str>) -> Self {
+        self.metadata.push(Field::Header(name.as_ref(), value.as_ref()));
+        self
+    }
+
+    /// Replaces the payload, so that one message can serve many events.
+    pub fn set_payload(&mut self, payload: impl Into<Bytes>) {
+        self.payload = payload.into();
+    }
+
+    /// Gives the error that publishing would, for a bad topic or a size past the limit.
+    pub fn check(&self) -> Result<(), Error> {
+        self.draft().check().map_err(Error::refused)
+    }
+
+    pub(super) fn draft(&self) -> Draft<'_> {
+        Draft { topic: &self.topic, metadata: self.metadata.as_metadata(), payload: &self.payload }
+    }
+}

@@ -1,0 +1,122 @@
+//! A subscriber's settings.
+
+use std::time::Duration;
+
+use holdline_protocol::position::Start;
+use tokio::sync::{mpsc, watch};
+
+use super::Subscriber;
+use super::driver::{Agreed, Driver, Wanted};
+use super::filters::Filters;
+use crate::{Builder, Error};
+
+/// Enough to keep 300 Mbit/s flowing over a 100 ms round trip.
+const DEFAULT_PREFETCH_BYTES: usize = 4 * 1024 * 1024;
+const MAX_PREFETCH_BYTES: usize = 1024 * 1024 * 1024;
+
+/// A [`Subscriber`]'s settings.
+pub type SubscriberBuilder = Builder<SubscriberSettings>;
+
+#[derive(Clone)]
+pub struct SubscriberSettings {
+    filters: Vec<String>,
+    start: Start,
+    prefetch_bytes: usize,
+}
+
+impl Default for SubscriberSettings {
+    fn default() -> Self {
+        Self { filters: Vec::new(), start: Start::Now, prefetch_bytes: DEFAULT_PREFETCH_BYTES }
+    }
+}
+
+impl SubscriberBuilder {
+    /// Adds a filter: a topic in which `+` stands for one level and a final `#` for any number.
+    /// An event that matches several filters comes once.
+    pub fn filter(mut self, filter: impl Into<String>) -> Self {
+        self.role.filters.push(filter.into());
+        self
+    }
+
+    /// Where to begin: a [`Start`], a `SystemTime`, or an event's [`Position`](crate::Position).
+    /// The default is [`Start::Now`].
+    pub fn from(mut self, start: impl Into<Start>) -> Self {
+        self.role.start = start.into();
+        self
+    }
+
+    /// The time between probes: at most half of `dead_after`, and two fifths of it by default.
+    pub fn probe_interval(mut self, interval: Duration) -> Self {
+        self.timing.probe_interval = Some(interval);
+        self
+    }
+
+    /// The memory for events that the application has not yet taken: 4 MiB by default, and at most
+    /// 1 GiB. One batch may overshoot it.
+    pub fn prefetch(mut self, bytes: usize) -> Self {
+        self.role.prefetch_bytes = bytes;
+        self
+    }
+
+    /// Starts the subscriber, and waits until a broker has registered it. It gets every matching
+    /// event that is published after this returns.
+    ///
+    /// Cancel safe: the subscriber is dropped.
+    pub async fn connect(self) -> Result<Subscriber, Error> {
+        let subscriber = self.start()?;
+        subscriber.subscribed().await?;
+        Ok(subscriber)
+    }
+
+    /// Starts the subscriber without waiting. [`Start::Now`] then means the moment that a broker
+    /// first answers.
+    ///
+    /// # Panics
+    ///
+    /// Outside a Tokio runtime.
+    pub fn start(self) -> Result<Subscriber, Error> {
+        let (connector, state) = self.connector()?;
+        let probe_interval = self.timing.probe_interval();
+        if probe_interval.is_zero() || probe_interval > self.timing.dead_after / 2 {
+            return Err(Error::Setting(
+                "probe_interval must be above zero and at most half of dead_after",
+            ));
+        }
+        let SubscriberSettings { filters: texts, start, prefetch_bytes } = self.role;
+        if !(1..=MAX_PREFETCH_BYTES).contains(&prefetch_bytes) {
+            return Err(Error::Setting("prefetch must be between 1 byte and 1 GiB"));
+        }
+        let mut filters = Filters::default();
+        let credit = prefetch_bytes as i64;
+        let mut wanted = Wanted { start, filters: Default::default(), filter_changes: 0, credit };
+        for text in texts {
+            wanted.filters.extend(filters.add(&text)?.map(|filter| (filter, Some(0))));
+        }
+
+        let (commands, command_receiver) = mpsc::unbounded_channel();
+        let (item_sender, items) = mpsc::unbounded_channel();
+        let (agreed_sender, agreed) = watch::channel(Agreed::default());
+        let driver = Driver {
+            connector,
+            probe_interval,
+            wanted,
+            commands: command_receiver,
+            items: item_sender,
+            agreed: agreed_sender,
+        };
+        tokio::spawn(driver.run());
+        Ok(Subscriber {
+            commands,
+            items,
+            agreed,
+            state,
+            timeout: self.timeout,
+            filters,
+            filter_changes: 0,
+            current: None,
+            consumed: 0,
+            credit_step: prefetch_bytes.div_ceil(4) as u32,
+            has_ended: false,
+        })
+    }
+}
