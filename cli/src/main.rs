@@ -1,0 +1,71 @@
+//! The `holdline` command. Data goes to stdout, and news to stderr.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `publish`, `lines` | `holdline pub`, and splitting its input |
+//! | `subscribe`, `start`, `output` | `holdline sub`, its `--from`, and what it prints |
+
+mod lines;
+mod output;
+mod publish;
+mod start;
+mod subscribe;
+
+use std::io;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use holdline_client::DEFAULT_URL;
+
+/// Publish and subscribe from a shell. Both ride out broker restarts and dead links.
+#[derive(Parser)]
+#[command(name = "holdline", version)]
+struct Arguments {
+    /// The broker; several may be given, separated by commas
+    #[arg(long, global = true, env = "HOLDLINE_URL", default_value = DEFAULT_URL)]
+    url: String,
+
+    #[command(subcommand)]
+    verb: Verb,
+}
+
+#[derive(Subcommand)]
+enum Verb {
+    /// Publish a message, a file, or each line of stdin; succeeds once all is on the broker's disk
+    Pub(publish::Arguments),
+    /// Print the payload of each matching event, one a line
+    Sub(subscribe::Arguments),
+}
+
+fn main() -> ExitCode {
+    let Arguments { url, verb } = Arguments::parse();
+    tracing_subscriber::fmt()
+        .with_writer(io::stderr)
+        .with_ansi(false)
+        .with_level(false)
+        .with_target(false)
+        .without_time()
+        .log_internal_errors(false)
+        .init();
+    match run(&url, verb) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            tracing::error!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(url: &str, verb: Verb) -> anyhow::Result<()> {
+    // The verb runs on this thread and the client's task on the worker, so a full pipe on stdout
+    // never stops the probes.
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
+    let result = match verb {
+        Verb::Pub(arguments) => runtime.block_on(publish::run(url, arguments)),
+        Verb::Sub(arguments) => runtime.block_on(subscribe::run(url, arguments)),
+    };
+    // A read of stdin cannot be cancelled, and must not delay the exit.
+    runtime.shutdown_background();
+    result
+}

@@ -1,0 +1,128 @@
+//! What `holdline sub` prints.
+
+use std::io::{self, BufWriter, IsTerminal, Stdout, Write};
+use std::time::SystemTime;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use holdline_client::Event;
+use serde::{Serialize, Serializer};
+
+const BUFFER_BYTES: usize = 64 * 1024;
+
+pub struct Output {
+    stdout: BufWriter<Stdout>,
+    is_json: bool,
+    is_terminal: bool,
+    json: Vec<u8>,
+}
+
+#[derive(Serialize)]
+struct JsonEvent<'a> {
+    seq: u64,
+    position: String,
+    topic: &'a str,
+    #[serde(serialize_with = "time")]
+    published_at: SystemTime,
+    #[serde(serialize_with = "time")]
+    stored_at: SystemTime,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    key: Option<&'a str>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    headers: Vec<(&'a str, &'a str)>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    possible_repeat: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    payload: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    payload_base64: Option<String>,
+}
+
+fn time<S: Serializer>(time: &SystemTime, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(&humantime::format_rfc3339_millis(*time))
+}
+
+impl<'a> From<&'a Event> for JsonEvent<'a> {
+    fn from(event: &'a Event) -> Self {
+        let payload = str::from_utf8(event.payload()).ok();
+        Self {
+            seq: event.seq(),
+            position: event.position().to_string(),
+            topic: event.topic(),
+            published_at: event.published_at(),
+            stored_at: event.stored_at(),
+            key: event.key(),
+            headers: event.headers().collect(),
+            possible_repeat: event.is_possible_repeat(),
+            payload,
+            payload_base64: payload.is_none().then(|| BASE64_STANDARD.encode(event.payload())),
+        }
+    }
+}
+
+impl Output {
+    pub fn new(is_json: bool) -> Self {
+        let stdout = BufWriter::with_capacity(BUFFER_BYTES, io::stdout());
+        Self { is_terminal: stdout.get_ref().is_terminal(), stdout, is_json, json: Vec::new() }
+    }
+
+    pub fn print(&mut self, event: &Event) -> io::Result<()> {
+        let mut line = event.payload();
+        if self.is_json {
+            self.json.clear();
+            serde_json::to_writer(&mut self.json, &JsonEvent::from(event))?;
+            line = &self.json;
+        }
+        if self.is_terminal {
+            write_inert(&mut self.stdout, line)?;
+        } else {
+            self.stdout.write_all(line)?;
+        }
+        self.stdout.write_all(b"\n")
+    }
+
+    pub fn flush(&mut self) -> io::Result<()> {
+        self.stdout.flush()
+    }
+}
+
+/// Shows any bytes as text that cannot drive a terminal. JSON stays valid JSON.
+fn write_inert(out: &mut impl Write, bytes: &[u8]) -> io::Result<()> {
+    for chunk in bytes.utf8_chunks() {
+        for character in chunk.valid().chars() {
+            if character.is_control() && !matches!(character, '\t' | '\n') {
+                write!(out, "\\u{:04x}", u32::from(character))?;
+            } else {
+                write!(out, "{character}")?;
+            }
+        }
+        write!(out, "{}", chunk.invalid().escape_ascii())?;
+    }
+    Ok(())
+}
+
+/// Ends when the reader of stdout has gone, so that `sub | head` ends on a quiet topic too.
+pub async fn reader_gone() {
+    #[cfg(unix)]
+    {
+        use std::os::fd::AsFd;
+        // Unchecked leaves stdout blocking. A file cannot be watched, and has no reader to lose.
+        let watched = io::stdout().as_fd().try_clone_to_owned();
+        if let Ok(pipe) = watched.and_then(tokio::net::unix::pipe::Sender::from_owned_fd_unchecked)
+        {
+            let _ = pipe.ready(tokio::io::Interest::ERROR).await;
+            return;
+        }
+    }
+    std::future::pending().await
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_payload_cannot_drive_a_terminal() {
+        let mut shown = Vec::new();
+        super::write_inert(&mut shown, b"\x1b[2J\r\xc2\x9b\xff\tcaf\xc3\xa9").unwrap();
+        assert_eq!(String::from_utf8(shown).unwrap(), "\\u001b[2J\\u000d\\u009b\\xff\tcafé");
+    }
+}
