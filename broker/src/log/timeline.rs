@@ -47,3 +47,20 @@ impl Timeline {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_clock_that_jumps_hides_no_event() {
+        let mut timeline = Timeline::default();
+        for (seq, time) in [(1, 100), (2, 9_000), (3, 50), (4, 300)] {
+            timeline.note(seq, time, TIME_MARK_BYTES as usize);
+        }
+        let found = [0, 200, 9_001].map(|time| timeline.stretch_for(time));
+        assert_eq!(found, [Some(1), Some(2), None]);
+        timeline.trim(3);
+        assert_eq!(timeline.stretch_for(200), Some(4));
+    }
+}

@@ -1,0 +1,83 @@
+//! A broker inside the test, on a real socket.
+
+use std::sync::Arc;
+
+use holdline_broker::{Broker, Config, Error, Listener};
+use holdline_client::{Publisher, Start, Subscriber};
+use holdline_journal::storage::SimulatedDisk;
+use tokio::sync::oneshot;
+use tokio::task::JoinHandle;
+
+use crate::{soon, unused_url};
+
+/// A running broker. Dropping it stops it.
+pub struct Embedded {
+    /// Where it listens.
+    pub url: String,
+    shutdown: oneshot::Sender<()>,
+    serving: JoinHandle<Result<(), Error>>,
+}
+
+/// A log on `disk`, which outlives the broker.
+pub fn on(disk: &SimulatedDisk) -> Config {
+    Config::storage(Arc::new(disk.clone()))
+}
+
+impl Embedded {
+    /// A broker with its log in memory.
+    pub async fn memory() -> Self {
+        Self::start(Config::memory()).await
+    }
+
+    /// A broker on a port of its own.
+    pub async fn start(config: Config) -> Self {
+        Self::start_at(&unused_url(), config).await
+    }
+
+    /// A broker at `url`.
+    pub async fn start_at(url: &str, config: Config) -> Self {
+        // A child process that another test is forking holds our old socket until it has started.
+        let listener = soon(async {
+            loop {
+                match Listener::bind(url).await {
+                    Ok(listener) => break listener,
+                    Err(_) => tokio::time::sleep(crate::millis(2)).await,
+                }
+            }
+        });
+        let listener = listener.await;
+        let broker = Broker::open(config).await.unwrap();
+        let (shutdown, signal) = oneshot::channel();
+        let serving = tokio::spawn(broker.serve([listener], signal));
+        Self { url: url.to_owned(), shutdown, serving }
+    }
+
+    /// Stops it cleanly, and returns its URL.
+    pub async fn stop(self) -> String {
+        drop(self.shutdown);
+        soon(self.serving).await.unwrap().unwrap();
+        self.url
+    }
+
+    /// Drops every connection without a word, and returns its URL.
+    pub async fn crash(self) -> String {
+        self.serving.abort();
+        let _ = self.serving.await;
+        self.url
+    }
+
+    /// Waits for it to fail by itself.
+    pub async fn failure(self) -> Error {
+        soon(self.serving).await.unwrap().unwrap_err()
+    }
+
+    /// A connected publisher with the default settings.
+    pub async fn publisher(&self) -> Publisher {
+        soon(Publisher::connect(&self.url)).await.unwrap()
+    }
+
+    /// A connected subscriber with one filter.
+    pub async fn subscriber(&self, filter: &str, start: impl Into<Start>) -> Subscriber {
+        soon(Subscriber::builder(&self.url).filter(filter).from(start).connect()).await.unwrap()
+    }
+}

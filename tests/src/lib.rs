@@ -1,0 +1,61 @@
+//! What the tests in `tests/suite` share. They are one program, so that they link once.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | [`embedded`] | A broker inside the test, on a real socket |
+//! | [`process`] | The real binaries |
+//! | [`raw`] | A peer that speaks frames, or garbage |
+//! | [`numbers`] | A stream of numbered events, and its check |
+//! | [`logs`] | What the code under test logs |
+
+pub mod embedded;
+pub mod logs;
+pub mod numbers;
+pub mod process;
+pub mod raw;
+
+use std::net::{Ipv4Addr, TcpStream};
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Duration;
+
+/// Far longer than anything here takes. It only turns a hang into a failure.
+pub const PATIENCE: Duration = Duration::from_secs(90);
+
+/// Shorthand for a duration.
+pub const fn millis(count: u64) -> Duration {
+    Duration::from_millis(count)
+}
+
+/// Awaits `work`, and fails the test if it hangs.
+#[track_caller]
+pub fn soon<T>(work: impl Future<Output = T>) -> impl Future<Output = T> {
+    let caller = std::panic::Location::caller();
+    async move { tokio::time::timeout(PATIENCE, work).await.unwrap_or_else(|_| panic!("{caller} hung")) }
+}
+
+/// Waits until `condition` holds.
+#[track_caller]
+pub fn until(mut condition: impl FnMut() -> bool) -> impl Future<Output = ()> {
+    soon(async move {
+        while !condition() {
+            tokio::time::sleep(millis(2)).await;
+        }
+    })
+}
+
+/// A loopback URL that nothing listens on, and that no other test will take while a broker is down.
+///
+/// Port 0 could not promise that. These ports lie below the range that the system hands out.
+pub fn unused_url() -> String {
+    static TAKEN: AtomicU32 = AtomicU32::new(0);
+    loop {
+        let index = std::process::id()
+            .wrapping_mul(211)
+            .wrapping_add(TAKEN.fetch_add(1, Ordering::Relaxed));
+        let port = 12_000 + (index % 20_000) as u16;
+        // Not a trial bind: a process forked at that moment would hold the port for a while.
+        if TcpStream::connect((Ipv4Addr::LOCALHOST, port)).is_err() {
+            return format!("tcp://127.0.0.1:{port}");
+        }
+    }
+}

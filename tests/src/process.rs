@@ -1,0 +1,145 @@
+//! The real binaries.
+
+use std::path::{Path, PathBuf};
+use std::process::{ExitStatus, Stdio};
+use std::sync::OnceLock;
+
+use tempfile::TempDir;
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::process::{Child, Command};
+
+use crate::{soon, unused_url};
+
+/// Cargo builds only a package's own binaries for its tests, so this builds the others.
+fn binaries() -> &'static Path {
+    static DIRECTORY: OnceLock<PathBuf> = OnceLock::new();
+    DIRECTORY.get_or_init(|| {
+        let test = std::env::current_exe().unwrap();
+        let directory = test.ancestors().nth(2).unwrap();
+        let mut cargo = std::process::Command::new(env!("CARGO"));
+        cargo.args(["build", "--quiet", "--workspace", "--bins", "--target-dir"]);
+        cargo
+            .arg(directory.parent().unwrap())
+            .args(directory.ends_with("release").then_some("--release"));
+        assert!(cargo.current_dir(env!("CARGO_MANIFEST_DIR")).status().unwrap().success());
+        directory.to_owned()
+    })
+}
+
+/// A command for one of the workspace's binaries, with its streams piped. It dies with the test.
+pub fn command(binary: &str, arguments: &[&str]) -> Command {
+    let mut command = Command::new(binaries().join(binary));
+    command.args(arguments).env_remove("RUST_LOG").env_remove("HOLDLINE_URL").kill_on_drop(true);
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command
+}
+
+/// How a command ended.
+#[derive(Debug)]
+pub struct Ran {
+    /// Its exit code, unless a signal ended it.
+    pub code: Option<i32>,
+    /// Its data.
+    pub stdout: Vec<u8>,
+    /// Its news.
+    pub stderr: String,
+}
+
+impl Ran {
+    /// Waits for `child` to end.
+    pub async fn of(child: Child) -> Self {
+        let output = soon(child.wait_with_output()).await.unwrap();
+        let stderr = String::from_utf8(output.stderr).unwrap();
+        Self { code: output.status.code(), stdout: output.stdout, stderr }
+    }
+
+    /// Checks that it succeeded, and returns its data.
+    #[track_caller]
+    pub fn success(self) -> Vec<u8> {
+        assert_eq!(self.code, Some(0), "{}", self.stderr);
+        self.stdout
+    }
+
+    /// Checks that it failed with a message that has all of `words`.
+    #[track_caller]
+    pub fn failure(self, words: &[&str]) {
+        assert!(matches!(self.code, Some(1 | 2)), "{self:?}");
+        assert!(words.iter().all(|word| self.stderr.contains(word)), "{}", self.stderr);
+    }
+}
+
+/// Runs a binary to its end, with `input` on stdin.
+pub async fn run(binary: &str, arguments: &[&str], input: &[u8]) -> Ran {
+    let mut child = command(binary, arguments).spawn().unwrap();
+    let mut stdin = child.stdin.take().unwrap();
+    // A command that fails early does not read its input.
+    let feed = async move { drop(stdin.write_all(input).await) };
+    tokio::join!(feed, Ran::of(child)).1
+}
+
+/// Reads `child`'s stderr up to a line that has `words`, and leaves the rest unread.
+pub async fn await_news(child: &mut Child, words: &str) {
+    let mut lines = BufReader::with_capacity(1, child.stderr.as_mut().unwrap()).lines();
+    let mut seen = String::new();
+    while !seen.contains(words) {
+        let line = soon(lines.next_line()).await.unwrap();
+        seen += &line.unwrap_or_else(|| panic!("it ended without {words:?}: {seen}"));
+    }
+}
+
+/// Sends a signal, such as `TERM`, to `child`.
+pub async fn signal(child: &Child, name: &str) {
+    let script = format!("kill -{name} {}", child.id().unwrap());
+    assert!(Command::new("sh").args(["-c", &script]).status().await.unwrap().success());
+}
+
+/// A `holdline-broker` process with a port and a data directory of its own.
+pub struct BrokerProcess {
+    /// Where it listens.
+    pub url: String,
+    /// The process.
+    pub child: Child,
+    /// Its data directory.
+    pub data: TempDir,
+}
+
+impl BrokerProcess {
+    /// Returns once it serves.
+    pub async fn start() -> Self {
+        let (url, data) = (unused_url(), tempfile::tempdir().unwrap());
+        Self { child: Self::spawn(&url, data.path()).await, url, data }
+    }
+
+    /// `kill -9`.
+    pub async fn kill(&mut self) {
+        self.child.kill().await.unwrap();
+    }
+
+    /// Sends a signal, and waits for the exit.
+    pub async fn stop(&mut self, name: &str) -> ExitStatus {
+        signal(&self.child, name).await;
+        soon(self.child.wait()).await.unwrap()
+    }
+
+    /// Starts it again after it has ended, and returns once it serves.
+    pub async fn restart(&mut self) {
+        self.child = Self::spawn(&self.url, self.data.path()).await;
+    }
+
+    async fn spawn(url: &str, data: &Path) -> Child {
+        let arguments = ["--listen", url, "--data", data.to_str().unwrap()];
+        let mut child = command("holdline-broker", &arguments).spawn().unwrap();
+        await_news(&mut child, "listening on").await;
+        let mut rest = child.stderr.take().unwrap();
+        tokio::spawn(async move { tokio::io::copy(&mut rest, &mut tokio::io::sink()).await });
+        child
+    }
+}
+
+/// A figure in KiB from a process's status, such as `VmHWM`, its peak memory.
+#[cfg(target_os = "linux")]
+pub fn status_kib(process: u32, field: &str) -> u64 {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status")).unwrap();
+    let line = status.lines().find(|line| line.starts_with(field)).unwrap();
+    line.split_whitespace().nth(1).unwrap().parse().unwrap()
+}

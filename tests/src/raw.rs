@@ -1,0 +1,94 @@
+//! A peer that speaks frames, or garbage.
+
+use bytes::{Buf, Bytes};
+use holdline_protocol::batch::{BatchBuilder, Draft, Metadata};
+use holdline_protocol::codec::{FrameEncoder, LinkError};
+use holdline_protocol::error::ProtocolError;
+use holdline_protocol::frame::{BrokerFrame, Claim, ClientFrame, Id, Publish, Register};
+use holdline_protocol::link::Link;
+use tokio::io::AsyncWriteExt;
+use tokio::net::{TcpListener, TcpStream};
+
+use crate::soon;
+
+/// A client's end of a connection.
+pub type RawClient = Link<BrokerFrame, ClientFrame>;
+
+/// The first frame, with a `dead_after` in milliseconds.
+pub fn hello(dead_after_millis: u32) -> ClientFrame {
+    ClientFrame::Hello { dead_after_millis }
+}
+
+/// Registers a new publisher, on its client's connection of this number.
+pub fn register(id: Id, connection: u64) -> ClientFrame {
+    let claim = Claim { client: id, connection };
+    ClientFrame::Register(Register { claim, publisher: id, resuming: false, settled: 0 })
+}
+
+/// A batch of one event.
+pub fn batch(topic: &str, payload: &[u8]) -> Bytes {
+    let mut builder = BatchBuilder::default();
+    builder.push(&Draft { topic, metadata: Metadata::default(), payload }, 0).unwrap();
+    builder.finish().unwrap().bytes().clone()
+}
+
+/// Publishes any bytes as the batch of this number.
+pub fn publish(number: u64, batch: impl Into<Bytes>) -> ClientFrame {
+    ClientFrame::Publish(Publish {
+        number,
+        settled: 0,
+        possible_repeat: false,
+        batch: batch.into(),
+    })
+}
+
+/// The bytes of a connection that sends `frames`.
+pub fn stream_of(frames: impl IntoIterator<Item = ClientFrame>) -> Vec<u8> {
+    let mut encoder = FrameEncoder::default();
+    frames.into_iter().for_each(|frame| encoder.push(frame));
+    encoder.copy_to_bytes(encoder.remaining()).to_vec()
+}
+
+/// A plain connection to `url`.
+pub async fn dial(url: &str) -> TcpStream {
+    TcpStream::connect(url.trim_start_matches("tcp://")).await.unwrap()
+}
+
+/// A plain listener at `url`.
+pub async fn listen(url: &str) -> TcpListener {
+    TcpListener::bind(url.trim_start_matches("tcp://")).await.unwrap()
+}
+
+/// Connects, and queues `frames`.
+pub async fn connect(url: &str, frames: impl IntoIterator<Item = ClientFrame>) -> RawClient {
+    let mut client = RawClient::new(Box::new(dial(url).await));
+    frames.into_iter().for_each(|frame| client.send(frame));
+    client
+}
+
+/// The next frame that is not a greeting or a sign of life.
+pub async fn answer(client: &mut RawClient) -> BrokerFrame {
+    loop {
+        match soon(client.receive()).await.unwrap() {
+            BrokerFrame::Welcome | BrokerFrame::Progress(_) => {}
+            frame => return frame,
+        }
+    }
+}
+
+/// Reads to the end of the connection, and returns the reason that the broker gave.
+pub async fn closing_error(client: &mut RawClient) -> ProtocolError {
+    loop {
+        if let BrokerFrame::Error(error) = answer(client).await {
+            assert!(matches!(soon(client.receive()).await, Err(LinkError::Closed)));
+            return error;
+        }
+    }
+}
+
+/// Sends any bytes, and returns the reason that the broker gives for closing.
+pub async fn error_for(url: &str, bytes: &[u8]) -> ProtocolError {
+    let (reader, mut writer) = dial(url).await.into_split();
+    writer.write_all(bytes).await.unwrap();
+    closing_error(&mut RawClient::new(Box::new(tokio::io::join(reader, tokio::io::sink())))).await
+}

@@ -1,0 +1,140 @@
+//! A client that breaks the protocol gets a clear error, and harms no one else.
+
+use holdline_client::{ErrorCode, Start};
+use holdline_protocol::frame::{ClientFrame, Id, Subscribe};
+use holdline_tests::embedded::Embedded;
+use holdline_tests::numbers::{expect_no_more, next};
+use holdline_tests::raw::{self, hello, publish, register, stream_of};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+fn as_publisher(frame: ClientFrame) -> Vec<u8> {
+    stream_of([hello(300), register(Id::random(), 1), frame])
+}
+
+fn subscribe(filters: impl IntoIterator<Item = String>) -> ClientFrame {
+    let filters = filters.into_iter().map(|filter| (filter, None)).collect();
+    ClientFrame::Subscribe(Subscribe { start: Start::Now, filters, credit: 0 })
+}
+
+fn after_hello(bytes: &[u8]) -> Vec<u8> {
+    [&stream_of([hello(5000)]), bytes].concat()
+}
+
+#[tokio::test]
+async fn each_kind_of_bad_input_gets_its_own_error_and_nothing_reaches_the_log() {
+    let logs = holdline_tests::logs::capture();
+    let broker = Embedded::memory().await;
+    let mut bystander = broker.subscriber("#", Start::Now).await;
+    let publisher = broker.publisher().await;
+    let good = raw::batch("a", b"payload");
+    let whole = as_publisher(publish(1, good.clone()));
+    let batch = |bytes: &'static [u8]| as_publisher(publish(1, bytes));
+    let crowd = (0..16_385).map(|number| number.to_string());
+
+    for (case, bytes, code) in [
+        ("HTTP", b"GET /\x1b[2J HTTP/1.1\r\n\r\n".to_vec(), ErrorCode::NOT_HOLDLINE),
+        ("a later version", b"HOLDLINE\x02\0\0\0".to_vec(), ErrorCode::UNSUPPORTED_VERSION),
+        (
+            "a large first frame",
+            b"HOLDLINE\x01\0\0\0\0\0\x01\0".to_vec(),
+            ErrorCode::FRAME_TOO_LARGE,
+        ),
+        ("a 4 GiB frame", after_hello(b"\xff\xff\xff\xff"), ErrorCode::FRAME_TOO_LARGE),
+        ("an empty frame", after_hello(b"\0\0\0\0"), ErrorCode::MALFORMED_FRAME),
+        ("an unknown frame", after_hello(b"\x01\0\0\0\x63"), ErrorCode::MALFORMED_FRAME),
+        (
+            "a 1 GiB string",
+            after_hello(b"\x06\0\0\0\x05\xfc\0\0\0\x40"),
+            ErrorCode::MALFORMED_FRAME,
+        ),
+        ("trailing bytes", after_hello(b"\x02\0\0\0\x08\0"), ErrorCode::MALFORMED_FRAME),
+        ("a lease of nothing", stream_of([hello(0)]), ErrorCode::MALFORMED_FRAME),
+        ("a truncated frame", whole[..whole.len() - 1].to_vec(), ErrorCode::TIMED_OUT),
+        ("no hello", stream_of([ClientFrame::Probe]), ErrorCode::UNEXPECTED_FRAME),
+        ("the other role", as_publisher(ClientFrame::Probe), ErrorCode::UNEXPECTED_FRAME),
+        ("a skipped number", as_publisher(publish(2, good.clone())), ErrorCode::UNEXPECTED_FRAME),
+        ("number zero", as_publisher(publish(0, good.clone())), ErrorCode::UNEXPECTED_FRAME),
+        ("no batch", batch(b""), ErrorCode::MALFORMED_BATCH),
+        ("a payload past the end", batch(b"\x02\0\0\0\0\x09\x01a"), ErrorCode::MALFORMED_BATCH),
+        ("a topic past the table", batch(b"\x02\0\0\0\x08\0\x01a"), ErrorCode::MALFORMED_BATCH),
+        ("skipped offsets", batch(b"\x03\0\0\0\x04\x7f\0\x01a"), ErrorCode::MALFORMED_BATCH),
+        ("unknown metadata", batch(b"\x05\0\0\0\x02\x02\x63\0\0\x01a"), ErrorCode::MALFORMED_BATCH),
+        ("a wildcard topic", batch(b"\x02\0\0\0\0\0\x01#"), ErrorCode::INVALID_TOPIC),
+        ("a topic that is not text", batch(b"\x02\0\0\0\0\0\x01\xff"), ErrorCode::INVALID_TOPIC),
+        (
+            "a bad filter",
+            stream_of([hello(5000), subscribe(["#/a".into()])]),
+            ErrorCode::INVALID_FILTER,
+        ),
+        (
+            "too many filters",
+            stream_of([hello(5000), subscribe(crowd)]),
+            ErrorCode::TOO_MANY_FILTERS,
+        ),
+    ] {
+        assert_eq!(raw::error_for(&broker.url, &bytes).await.code, code, "{case}");
+    }
+
+    expect_no_more(&publisher, &mut bystander).await;
+    let first = next(&mut broker.subscriber("#", Start::Beginning).await).await;
+    assert_eq!((first.seq(), first.payload()), (1, &b"the end"[..]));
+    assert!(!logs().contains("panic") && !logs().contains('\x1b'), "{}", logs());
+}
+
+#[tokio::test]
+async fn mangled_conversations_never_panic_the_broker_or_poison_the_log() {
+    let logs = holdline_tests::logs::capture();
+    let broker = Embedded::memory().await;
+    for seed in 0..1500 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let id = Id(random.u128(..).to_le_bytes());
+        let start =
+            [Start::Beginning, Start::Seq(u64::MAX), Start::UnixMillis(1)][random.usize(..3)];
+        let subscribe = Subscribe { start, filters: vec![("+/b".into(), Some(7))], credit: 999 };
+        let mut bytes = stream_of(if random.bool() {
+            [
+                hello(5000),
+                register(id, 1),
+                publish(1, raw::batch("a/b", b"xy")),
+                ClientFrame::Retire,
+            ]
+        } else {
+            let added = ClientFrame::AddFilter("a/#".into());
+            [hello(5000), ClientFrame::Subscribe(subscribe), added, ClientFrame::Probe]
+        });
+        for _ in 0..random.usize(1..4) {
+            let at = random.usize(16..bytes.len());
+            bytes[at] = [0, 0xfd, 0xff, random.u8(..)][random.usize(..4)];
+        }
+        let mut stream = raw::dial(&broker.url).await;
+        stream.write_all(&bytes).await.unwrap();
+        stream.shutdown().await.unwrap();
+        let _ = holdline_tests::soon(stream.read_to_end(&mut Vec::new())).await;
+    }
+    let last = broker.publisher().await.publish("end", "").await.unwrap();
+    let mut replay = broker.subscriber("#", Start::Beginning).await;
+    while next(&mut replay).await.seq() < last {}
+    assert!(last > 20 && !logs().contains("panic"), "{last} {}", logs());
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_declared_length_costs_no_memory_until_the_bytes_come() {
+    use holdline_tests::process::{BrokerProcess, status_kib};
+    let broker = BrokerProcess::start().await;
+    let allocated = || status_kib(broker.child.id().unwrap(), "VmData") / 1024;
+    let before = allocated();
+    let mut claimants = Vec::new();
+    for _ in 0..100 {
+        let mut stream = raw::dial(&broker.url).await;
+        stream.write_all(&after_hello(b"\0\0\x80\0\x02")).await.unwrap();
+        // The preamble and `Welcome`, which show that the broker has read it all.
+        stream.read_exact(&mut [0; 17]).await.unwrap();
+        claimants.push(stream);
+    }
+    assert!(
+        allocated() < before + 100,
+        "800 MiB were declared, and {} taken",
+        allocated() - before
+    );
+}

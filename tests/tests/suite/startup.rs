@@ -1,0 +1,69 @@
+//! The broker's binary: starting, refusing to start, and stopping.
+
+use holdline_client::{Publisher, Start, Subscriber};
+use holdline_tests::numbers::{TOPIC, expect, store};
+use holdline_tests::process::{BrokerProcess, Ran, await_news, command, run};
+use holdline_tests::unused_url;
+
+async fn broker(arguments: &[&str]) -> Ran {
+    run("holdline-broker", arguments, b"").await
+}
+
+#[tokio::test]
+async fn each_reason_not_to_start_names_its_cause_and_its_fix() {
+    let running = BrokerProcess::start().await;
+    let (url, data) = (&unused_url(), running.data.path().to_str().unwrap());
+    // Permissions would not stop a test that runs as root. A file in the way stops everyone.
+    let under_a_file = &format!("{data}/lock/data");
+    for (arguments, words) in [
+        (&["--listen", &running.url, "--memory"][..], ["in use", "another port"]),
+        (&["--listen", url, "--data", data], ["locked by another process", "another directory"]),
+        (&["--listen", url, "--data", under_a_file], ["cannot write to", "permissions"]),
+        (
+            &["--listen", "tpc://127.0.0.1:1", "--memory"],
+            ["only scheme", "like tcp://127.0.0.1:7420"],
+        ),
+        (&["--listen", "tcp://0.0.0.0:0", "--memory"], ["anyone who can reach", "--insecure"]),
+        (&["--listen", url, "--memory", "--max-disk", "10"], ["too small", "10GiB"]),
+    ] {
+        broker(arguments).await.failure(&words);
+    }
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn sigint_and_sigterm_stop_it_cleanly_and_its_files_are_private() {
+    use std::os::unix::fs::PermissionsExt;
+    let mut broker = BrokerProcess::start().await;
+    let publisher = Publisher::connect(&broker.url).await.unwrap();
+    for (first, signal) in [(0, "INT"), (100, "TERM")] {
+        store(&publisher, first..first + 100, 8).await;
+        assert!(broker.stop(signal).await.success());
+        broker.restart().await;
+    }
+    let builder = Subscriber::builder(&broker.url).filter(TOPIC).from(Start::Beginning);
+    expect(&mut builder.connect().await.unwrap(), 0..200).await;
+    for file in broker.data.path().read_dir().unwrap() {
+        assert_eq!(file.unwrap().metadata().unwrap().permissions().mode() & 0o077, 0);
+    }
+}
+
+#[tokio::test]
+async fn a_memory_broker_serves_each_listener_and_writes_no_file() {
+    let (first, second, directory) = (unused_url(), unused_url(), tempfile::tempdir().unwrap());
+    let arguments = ["--memory", "--listen", &first, "--listen", &second];
+    let mut child = command("holdline-broker", &arguments).current_dir(&directory).spawn().unwrap();
+    await_news(&mut child, &second).await;
+    let mut subscriber = Subscriber::builder(first).filter(TOPIC).connect().await.unwrap();
+    store(&Publisher::connect(second).await.unwrap(), 0..3, 8).await;
+    expect(&mut subscriber, 0..3).await;
+    assert_eq!(directory.path().read_dir().unwrap().count(), 0);
+}
+
+#[tokio::test]
+async fn the_outage_demo_counts_no_loss() {
+    let printed = String::from_utf8(run("outage", &[], b"").await.success()).unwrap();
+    assert!(printed.contains("sent 50000, received 50000, lost 0, duplicated 0"), "{printed}");
+    assert!(printed.contains("shutting down") || printed.contains("closed"), "{printed}");
+    assert!(printed.contains("silent"), "{printed}");
+}
