@@ -59,3 +59,10 @@ pub fn unused_url() -> String {
         }
     }
 }
+
+/// Compiles the manual's Rust examples.
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+#[doc = include_str!("../../docs/clients.md")]
+#[doc = include_str!("../../docs/commands.md")]
+struct Manual;

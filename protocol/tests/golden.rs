@@ -1,0 +1,115 @@
+//! The exact bytes of every frame, as `docs/protocol.md` gives them.
+
+use bytes::{Buf, BytesMut};
+use holdline_protocol::batch::{BatchBuilder, Draft, Field, Metadata, MetadataBuilder};
+use holdline_protocol::codec::{FrameDecoder, FrameEncoder};
+use holdline_protocol::error::ErrorCode;
+use holdline_protocol::frame::*;
+use holdline_protocol::position::{Epoch, Gap, GapCause, Position, Start};
+use tokio_util::codec::Decoder;
+
+fn hex(bytes: &[u8]) -> String {
+    Vec::from_iter(bytes.iter().map(|byte| format!("{byte:02x}"))).join(" ")
+}
+
+#[track_caller]
+fn check<F: Frame + Clone + PartialEq + std::fmt::Debug>(frame: F, body: &str) {
+    let mut encoder = FrameEncoder::default();
+    encoder.push(frame.clone());
+    let bytes = encoder.copy_to_bytes(encoder.remaining());
+    assert_eq!(&bytes[..12], b"HOLDLINE\x01\0\0\0");
+    assert_eq!(bytes[12..16], (bytes.len() as u32 - 16).to_le_bytes());
+    assert_eq!(hex(&bytes[16..]), body);
+    assert_eq!(FrameDecoder::default().decode(&mut BytesMut::from(bytes)).unwrap(), Some(frame));
+}
+
+const POSITION: Position = Position { epoch: Epoch(1 << 32), seq: 70_000 };
+const POSITION_HEX: &str = "fd 00 00 00 00 01 00 00 00 fc 70 11 01 00";
+
+#[test]
+fn client_frames() {
+    check(ClientFrame::Hello { dead_after_millis: 5000 }, "00 fb 88 13");
+    let claim = Claim { client: Id([0xaa; 16]), connection: 2 };
+    check(
+        ClientFrame::Register(Register {
+            claim,
+            publisher: Id([0xbb; 16]),
+            resuming: true,
+            settled: 7,
+        }),
+        &format!("01 {} 02 {} 01 07", hex(&[0xaa; 16]), hex(&[0xbb; 16])),
+    );
+    let publish = Publish { number: 251, settled: 250, possible_repeat: false, batch: "B".into() };
+    check(ClientFrame::Publish(publish), "02 fb fb 00 fa 00 42");
+    check(ClientFrame::Retire, "03");
+    for (start, start_hex) in [
+        (Start::Now, "00"),
+        (Start::Beginning, "01"),
+        (Start::Seq(9), "02 09"),
+        (Start::UnixMillis(9), "03 09"),
+        (Start::After(POSITION), &format!("04 {POSITION_HEX}")),
+    ] {
+        let filters = vec![("a".into(), Some(0)), ("#".into(), None)];
+        check(
+            ClientFrame::Subscribe(Subscribe { start, filters, credit: 100 }),
+            &format!("04 {start_hex} 02 01 61 01 00 01 23 00 64"),
+        );
+    }
+    check(ClientFrame::AddFilter("a".into()), "05 01 61");
+    check(ClientFrame::RemoveFilter("a".into()), "06 01 61");
+    check(ClientFrame::Credit(100), "07 64");
+    check(ClientFrame::Probe, "08");
+}
+
+#[test]
+fn broker_frames() {
+    check(BrokerFrame::Welcome, "00");
+    check(BrokerFrame::Error(ErrorCode::TIMED_OUT.because("x")), "01 65 01 78");
+    check(BrokerFrame::Registered { next: 8 }, "02 08");
+    check(BrokerFrame::Forgotten, "03");
+    let refusals = vec![Refusal { offset: 1, code: ErrorCode::RESERVED_TOPIC }];
+    check(
+        BrokerFrame::Confirm(Receipt { number: 8, first_seq: 9, refusals }),
+        "04 08 09 01 01 fb 2c 01",
+    );
+    check(BrokerFrame::Progress(Delay::SlowLink), "05 00");
+    check(BrokerFrame::Progress(Delay::SlowSync), "05 01");
+    check(
+        BrokerFrame::Subscribed(Subscribed {
+            position: POSITION,
+            log_replaced: true,
+            since: vec![3],
+        }),
+        &format!("06 {POSITION_HEX} 01 01 03"),
+    );
+    let deliver = Deliver { first_seq: 9, stored_at: 5, possible_repeat: true, batch: "B".into() };
+    check(BrokerFrame::Deliver(deliver), "07 09 05 01 42");
+    check(BrokerFrame::Gap(Gap { cause: GapCause::Retention, first: 2, last: 3 }), "08 00 02 03");
+    check(BrokerFrame::Gap(Gap { cause: GapCause::Damage, first: 2, last: 3 }), "08 01 02 03");
+    check(BrokerFrame::FilterAdded { since: 4 }, "09 04");
+    check(BrokerFrame::FilterRemoved, "0a");
+    check(BrokerFrame::Reached(4), "0b 04");
+}
+
+#[test]
+fn a_batch_and_a_filtered_copy_of_it() {
+    let mut metadata = MetadataBuilder::default();
+    metadata.push(Field::Key("k"));
+    metadata.push(Field::Header("h", "v"));
+    let mut builder = BatchBuilder::default();
+    builder
+        .push(&Draft { topic: "a", metadata: Metadata::default(), payload: b"hi" }, 1000)
+        .unwrap();
+    builder
+        .push(&Draft { topic: "b/c", metadata: metadata.as_metadata(), payload: b"" }, 999)
+        .unwrap();
+    let batch = builder.finish().unwrap();
+    assert_eq!(
+        hex(batch.bytes()),
+        "12 00 00 00 01 d0 0f 02 68 69 0b 01 08 01 01 6b 02 03 01 68 76 00 01 61 03 62 2f 63"
+    );
+    assert_eq!(
+        hex(batch.select(|slot| slot.offset == 1).unwrap().bytes()),
+        "0e 00 00 00 07 01 ce 0f 08 01 01 6b 02 03 01 68 76 00 03 62 2f 63"
+    );
+}
