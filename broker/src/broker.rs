@@ -11,7 +11,7 @@ use tracing::{Instrument, error, info, info_span};
 use crate::blocking::run_storage_work;
 use crate::commit::Committer;
 use crate::delivery::Feed;
-use crate::limits::{FAREWELL_TIMEOUT, MAX_CONNECTIONS};
+use crate::limits::{FAREWELL_TIMEOUT, MAX_REFUSALS, max_connections};
 use crate::log::Log;
 use crate::session::{self, Context};
 use crate::{Config, Error, Listener};
@@ -55,7 +55,7 @@ impl Broker {
         }));
 
         let (mut shutdown, mut committer) = (pin!(shutdown), pin!(committer));
-        let mut sessions = JoinSet::new();
+        let (mut sessions, capacity) = (JoinSet::new(), max_connections());
         let failure = loop {
             tokio::select! {
                 biased;
@@ -66,8 +66,8 @@ impl Broker {
                         error!(%error, "a session ended in a panic");
                     }
                 }
-                Some((transport, peer)) = connections.next() => {
-                    let has_room = sessions.len() < MAX_CONNECTIONS;
+                Some((transport, peer)) = connections.next(), if sessions.len() < capacity + MAX_REFUSALS => {
+                    let has_room = sessions.len() < capacity;
                     let session = session::run(transport, context.clone(), has_room);
                     sessions.spawn(session.instrument(info_span!("client", %peer)));
                 }

@@ -59,7 +59,11 @@ impl Config {
 
     pub(crate) fn open_storage(&self) -> Result<Arc<dyn Storage>, Error> {
         Ok(match &self.place {
-            Place::Disk(directory) => Arc::new(DiskStorage::lock(directory)?),
+            Place::Disk(directory) => {
+                let storage = DiskStorage::lock(directory)?;
+                tracing::info!("keeping the log in {:?}", storage.directory());
+                Arc::new(storage)
+            }
             Place::Memory => Arc::new(MemoryStorage::default()),
             Place::Given(storage) => storage.clone(),
         })

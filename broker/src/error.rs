@@ -19,9 +19,7 @@ pub enum Error {
     #[error("the data directory is unusable: {0}")]
     Directory(DirectoryError),
     /// The size limit is too small to work with.
-    #[error(
-        "a log of {0} bytes is too small; allow at least 1MiB, and write the unit, as in 10GiB"
-    )]
+    #[error("a log of {0} bytes is too small; allow at least 1MiB (1048576 bytes), such as 10GiB")]
     TooLittleDisk(u64),
     /// The log cannot be read or made ready.
     #[error(

@@ -6,10 +6,21 @@ use std::time::Duration;
 const KIB: usize = 1024;
 const MIB: usize = 1024 * KIB;
 
-/// More than one machine's usual limit on open files, so that limit is the one to raise.
-pub const MAX_CONNECTIONS: usize = 100_000;
+/// Clients past the limit that are told so at once. The rest wait in the listener's backlog.
+pub const MAX_REFUSALS: usize = 8;
 
-/// The wait for each of a client's first two frames. Clients wait as long on a very slow link.
+/// As many as leave the log its own files. Each may hold a segment open beside its socket.
+pub fn max_connections() -> usize {
+    const CEILING: u64 = 100_000;
+    const OWN_FILES: u64 = 32;
+    #[cfg(unix)]
+    let files = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
+    #[cfg(not(unix))]
+    let files = None::<u64>;
+    files.map_or(CEILING, |files| (files.saturating_sub(OWN_FILES) / 2).clamp(1, CEILING)) as usize
+}
+
+/// The wait for `Hello`, and the silence allowed after it. Clients wait as long on a very slow link.
 pub const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// How long a closing connection gets to take its last confirmations and the reason.
@@ -42,6 +53,9 @@ pub const SEAL_AFTER: Duration = Duration::from_millis(250);
 /// The publisher ids remembered. A clean close frees one, so this counts only the publishers that
 /// are running or have crashed. The longest idle go first.
 pub const MAX_PUBLISHERS: usize = 100_000;
+
+/// The receipts, and refusals in them, kept for all publishers: a thousand full windows.
+pub const MAX_RECEIPT_ENTRIES: usize = 1_000_000;
 
 /// The broker starts remembered. A position from an older one is reported as a gap.
 pub const MAX_EPOCHS: usize = 10_000;

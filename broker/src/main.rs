@@ -59,6 +59,8 @@ async fn main() -> ExitCode {
 
 async fn run(arguments: Arguments) -> anyhow::Result<()> {
     let shutdown = shutdown_signal()?;
+    #[cfg(unix)]
+    raise_open_file_limit();
     let mut listeners = Vec::new();
     for url in &arguments.listen {
         let listener = Listener::bind(url).await?;
@@ -75,6 +77,15 @@ async fn run(arguments: Arguments) -> anyhow::Result<()> {
         config = config.max_disk(size.as_u64());
     }
     Ok(Broker::open(config).await?.serve(listeners, shutdown).await?)
+}
+
+/// The usual soft limit of 1,024 suits only programs that use `select`.
+#[cfg(unix)]
+fn raise_open_file_limit() {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    // If the system says no, the broker takes fewer connections.
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
 }
 
 /// Listens from now on, so that a signal during recovery still ends in a clean stop.

@@ -4,7 +4,9 @@
 //! |---|---|
 //! | `publish`, `lines` | `holdline pub`, and splitting its input |
 //! | `subscribe`, `start`, `output` | `holdline sub`, its `--from`, and what it prints |
+//! | `interrupt` | Ctrl-C and SIGTERM |
 
+mod interrupt;
 mod lines;
 mod output;
 mod publish;

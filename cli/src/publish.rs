@@ -12,6 +12,7 @@ use holdline_client::{ConnectionState, Delay, MAX_PAYLOAD_BYTES, Message, Publis
 use tokio::time::{Instant, sleep};
 use tracing::info;
 
+use crate::interrupt;
 use crate::lines::Lines;
 
 const DEFAULT_PATIENCE: Duration = Duration::from_secs(30);
@@ -62,6 +63,7 @@ pub async fn run(url: &str, arguments: Arguments) -> anyhow::Result<()> {
     let message = header.iter().fold(message, |message, (name, value)| message.header(name, value));
     message.check().with_context(|| format!("cannot publish to {topic:?}"))?;
 
+    let interrupted = interrupt::catch()?;
     let publisher = Publisher::builder(url).start()?;
     let taken = Cell::new(0);
     let feeding = async {
@@ -71,18 +73,33 @@ pub async fn run(url: &str, arguments: Arguments) -> anyhow::Result<()> {
         taken.set(1);
         Ok(publisher.enqueue_message(&message).await?)
     };
-    let fed = tokio::select! {
-        fed = feeding => fed,
-        () = stalled(&publisher, &taken, timeout) => return give_up(&publisher).await,
+    let publishing = async {
+        // All of a file is there from the start, whatever its size.
+        let patience = timeout.or(stdin_is_file().then_some(DEFAULT_PATIENCE));
+        let fed = tokio::select! {
+            fed = feeding => fed,
+            () = stalled(&publisher, &taken, patience) => return give_up(&publisher).await,
+        };
+        // Even after a bad line, those before it are seen through.
+        tokio::select! {
+            closed = publisher.close() => closed?,
+            () = stalled(&publisher, &taken, timeout.or(Some(DEFAULT_PATIENCE))) => {
+                give_up(&publisher).await?;
+            }
+        }
+        fed
     };
-    // Even after a bad line, those before it are seen through.
     tokio::select! {
-        closed = publisher.close() => closed?,
-        () = stalled(&publisher, &taken, timeout.or(Some(DEFAULT_PATIENCE))) => {
-            give_up(&publisher).await?;
+        published = publishing => published,
+        () = interrupted => {
+            publisher.with_timeout(interrupt::GRACE).close().await.context("interrupted")?;
+            bail!("interrupted; the {} events read so far are confirmed", taken.get())
         }
     }
-    fed
+}
+
+fn stdin_is_file() -> bool {
+    std::fs::metadata("/dev/stdin").is_ok_and(|stdin| stdin.is_file())
 }
 
 fn read_file(path: &Path) -> anyhow::Result<Vec<u8>> {

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::pin::pin;
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, ensure};
 use futures_util::FutureExt;
@@ -64,6 +64,11 @@ fn describe_start(asked: Start, position: Position) -> String {
             "waiting for new events, from seq {first}; add --from start to replay earlier ones"
         ),
         Start::Seq(seq) if seq > first => format!("waiting for seq {seq}; the log is at {first}"),
+        Start::UnixMillis(millis)
+            if UNIX_EPOCH + Duration::from_millis(millis) > SystemTime::now() =>
+        {
+            format!("that time is in the future; waiting for new events, from seq {first}")
+        }
         Start::UnixMillis(millis) => {
             let time = jiff::Timestamp::try_from(UNIX_EPOCH + Duration::from_millis(millis));
             format!("replaying from {:.0}, which is seq {first}", time.unwrap_or_default())

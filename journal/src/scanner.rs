@@ -10,7 +10,7 @@ use crate::catalog::Segment;
 use crate::format::{
     CHECKSUM_BYTES, GROUP_HEADER_BYTES, GROUP_MAGIC, GroupHeader, RECORD_HEADER_BYTES, Record,
 };
-use crate::storage::{File, Storage};
+use crate::storage::{BAD_BLOCK_ERROR, BLOCK_BYTES, File, Storage};
 
 /// Reads start small, for a look at one record, and grow to what keeps a disk busy.
 const MIN_READ_BYTES: usize = 64 * 1024;
@@ -66,7 +66,12 @@ impl Scanner {
         let committed = self.segment.bytes().saturating_sub(offset);
         let length = committed.min(length.max(self.read_bytes) as u64) as usize;
         let Some(file) = self.file.as_mut().filter(|_| length > 0) else { return Ok(Bytes::new()) };
-        self.window = file.read_at(offset, length)?;
+        self.window = match file.read_at(offset, length) {
+            Err(error) if is_bad_block(&error) => {
+                read_around_bad_blocks(&mut **file, offset, length)?
+            }
+            read => read?,
+        };
         self.window_offset = offset;
         self.read_bytes = MAX_READ_BYTES.min(self.read_bytes * 4);
         Ok(self.window.clone())
@@ -110,4 +115,24 @@ impl Scanner {
         }
         Ok(None)
     }
+}
+
+fn is_bad_block(error: &io::Error) -> bool {
+    error.raw_os_error() == Some(BAD_BLOCK_ERROR)
+}
+
+/// Puts zeros for each block that the device cannot read, so that it shows as damage.
+fn read_around_bad_blocks(file: &mut dyn File, offset: u64, length: usize) -> io::Result<Bytes> {
+    let mut bytes = Vec::with_capacity(length);
+    while bytes.len() < length {
+        let at = offset + bytes.len() as u64;
+        let wanted = (BLOCK_BYTES - (at % BLOCK_BYTES as u64) as usize).min(length - bytes.len());
+        match file.read_at(at, wanted) {
+            Ok(block) if block.is_empty() => break,
+            Ok(block) => bytes.extend_from_slice(&block),
+            Err(error) if is_bad_block(&error) => bytes.resize(bytes.len() + wanted, 0),
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(bytes.into())
 }

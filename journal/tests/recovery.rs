@@ -87,10 +87,11 @@ fn damage_is_reported_and_the_rest_is_served() {
         if random.bool() { journal.seal() } else { journal.close() }.unwrap();
 
         let (name, at) = (victim.name(), random.usize(..victim.bytes() as usize));
-        match seed % 4 {
+        match seed % 5 {
             0 => disk.damage(&name, |bytes| bytes[at] ^= 1 << random.u8(..8)),
             1 => disk.damage(&name, |bytes| bytes[at..].iter_mut().take(4096).for_each(|b| *b = 0)),
             2 => disk.damage(&name, |bytes| bytes.truncate(at)),
+            3 => disk.make_unreadable(&name, at as u64),
             _ => disk.remove(&name).unwrap(),
         }
 
@@ -108,7 +109,7 @@ fn damage_is_reported_and_the_rest_is_served() {
                 assert_ne!(found.contains(record), is_lost, "seed {seed}: seq {}", record.seq);
             }
             let missing = written.iter().filter(|record| !found.contains(record)).count();
-            assert!(missing <= if seed % 4 == 0 { 4 } else { 48 }, "seed {seed}: lost {missing}");
+            assert!(missing <= if seed % 5 == 0 { 4 } else { 48 }, "seed {seed}: lost {missing}");
         }
     }
 }

@@ -42,6 +42,9 @@ impl Address {
     }
 
     fn parse(url: &str) -> Result<Self, &'static str> {
+        if url.contains(',') {
+            return Err("it is a list, and only one is wanted here");
+        }
         let (scheme, rest) = url.split_once("://").ok_or("it does not begin with tcp://")?;
         if !scheme.eq_ignore_ascii_case("tcp") {
             return Err("the only scheme is tcp://");

@@ -41,8 +41,11 @@ pub const MAX_CONTROL_BYTES: usize = 2 * MIB;
 /// The most filters on one subscriber. One wildcard usually does the work of thousands.
 pub const MAX_FILTERS: usize = 16_384;
 
-/// The most bytes in all of one subscriber's filters. It bounds the broker's memory for them.
+/// The most bytes in all of one subscriber's filters, so that they fit one frame.
 pub const MAX_FILTER_SET_BYTES: usize = MIB;
+
+/// The most levels in all of them. Each can cost the broker 400 bytes.
+pub const MAX_FILTER_SET_LEVELS: usize = 100_000;
 
 /// What a delivery costs in credit on top of its batch, so that tiny batches bound memory too.
 pub const DELIVERY_OVERHEAD_BYTES: usize = 256;

@@ -5,7 +5,9 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::limits::{MAX_FILTER_SET_BYTES, MAX_FILTERS, MAX_TOPIC_BYTES, MAX_TOPIC_LEVELS};
+use crate::limits::{
+    MAX_FILTER_SET_BYTES, MAX_FILTER_SET_LEVELS, MAX_FILTERS, MAX_TOPIC_BYTES, MAX_TOPIC_LEVELS,
+};
 
 /// Why a text is not a topic or not a filter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -91,6 +93,10 @@ impl Filter {
     pub fn as_str(&self) -> &str {
         &self.0
     }
+
+    pub(crate) fn levels(&self) -> impl Iterator<Item = &str> {
+        self.0.split('/')
+    }
 }
 
 impl TryFrom<String> for Filter {
@@ -126,8 +132,8 @@ impl fmt::Debug for Filter {
 /// One subscriber has more filters than the limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error(
-    "a subscriber may have {MAX_FILTERS} filters, of {MAX_FILTER_SET_BYTES} bytes in all; \
-     use wildcards, or a second subscriber"
+    "a subscriber may have {MAX_FILTERS} filters, of {MAX_FILTER_SET_BYTES} bytes and \
+     {MAX_FILTER_SET_LEVELS} levels in all; use wildcards, or a second subscriber"
 )]
 pub struct TooManyFilters;
 
@@ -136,16 +142,20 @@ pub struct TooManyFilters;
 pub struct FilterAllowance {
     count: usize,
     bytes: usize,
+    levels: usize,
 }
 
 impl FilterAllowance {
     /// Counts `filter`, if it fits.
     pub fn take(&mut self, filter: &Filter) -> Result<(), TooManyFilters> {
-        if self.count == MAX_FILTERS || self.bytes + filter.0.len() > MAX_FILTER_SET_BYTES {
+        let (bytes, levels) = (self.bytes + filter.0.len(), self.levels + filter.levels().count());
+        if self.count == MAX_FILTERS
+            || bytes > MAX_FILTER_SET_BYTES
+            || levels > MAX_FILTER_SET_LEVELS
+        {
             return Err(TooManyFilters);
         }
-        self.count += 1;
-        self.bytes += filter.0.len();
+        *self = Self { count: self.count + 1, bytes, levels };
         Ok(())
     }
 
@@ -153,5 +163,6 @@ impl FilterAllowance {
     pub fn give_back(&mut self, filter: &Filter) {
         self.count -= 1;
         self.bytes -= filter.0.len();
+        self.levels -= filter.levels().count();
     }
 }

@@ -14,7 +14,7 @@ pub struct FilterTrie<V> {
 #[derive(Debug)]
 struct Node<V> {
     value: Option<V>,
-    literals: HashMap<Box<str>, Node<V>>,
+    literals: HashMap<Box<str>, Box<Node<V>>>,
     plus: Option<Box<Node<V>>>,
     hash: Option<Box<Node<V>>>,
 }
@@ -34,7 +34,7 @@ impl<V> Default for Node<V> {
 impl<V> FilterTrie<V> {
     /// The value of `filter`, which `make` supplies if there is none.
     pub fn get_or_insert_with(&mut self, filter: &Filter, make: impl FnOnce() -> V) -> &mut V {
-        let node = filter.as_str().split('/').fold(&mut self.root, |node, level| match level {
+        let node = filter.levels().fold(&mut self.root, |node, level| match level {
             "+" => node.plus.get_or_insert_default(),
             "#" => node.hash.get_or_insert_default(),
             _ => node.literals.entry(level.into()).or_default(),
@@ -44,12 +44,12 @@ impl<V> FilterTrie<V> {
 
     /// The value of exactly this filter.
     pub fn get_mut(&mut self, filter: &Filter) -> Option<&mut V> {
-        filter.as_str().split('/').try_fold(&mut self.root, Node::child)?.value.as_mut()
+        filter.levels().try_fold(&mut self.root, Node::child)?.value.as_mut()
     }
 
     /// Takes out exactly this filter.
     pub fn remove(&mut self, filter: &Filter) -> Option<V> {
-        self.root.remove(filter.as_str().split('/'))
+        self.root.remove(filter.levels())
     }
 
     /// Whether it holds no filter.
@@ -68,7 +68,7 @@ impl<V> Node<V> {
         match level {
             "+" => self.plus.as_deref_mut(),
             "#" => self.hash.as_deref_mut(),
-            _ => self.literals.get_mut(level),
+            _ => self.literals.get_mut(level).map(|node| &mut **node),
         }
     }
 

@@ -14,6 +14,8 @@ const MIN_BATCH_BYTES: u64 = holdline_journal::storage::BLOCK_BYTES as u64;
 pub struct Timeline {
     stretches: VecDeque<Stretch>,
     bytes_in_last: u64,
+    /// The newest time in the stretches that retention has removed.
+    newest_trimmed: Option<u64>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -36,14 +38,19 @@ impl Timeline {
         self.bytes_in_last += MIN_BATCH_BYTES.max(bytes as u64);
     }
 
-    /// The start of the first stretch that holds an event stored at or after `time`.
+    /// The start of the first stretch that holds an event stored at or after `time`. If a
+    /// removed one did, that is the start of the log, so that the reader is told of the gap.
     pub fn stretch_for(&self, time: u64) -> Option<u64> {
+        if self.newest_trimmed >= Some(time) {
+            return Some(1);
+        }
         self.stretches.iter().find(|stretch| stretch.newest >= time).map(|found| found.first_seq)
     }
 
     pub fn trim(&mut self, before: u64) {
         while self.stretches.get(1).is_some_and(|second| second.first_seq <= before) {
-            self.stretches.pop_front();
+            let removed = self.stretches.pop_front().map(|stretch| stretch.newest);
+            self.newest_trimmed = self.newest_trimmed.max(removed);
         }
     }
 }
@@ -61,6 +68,7 @@ mod tests {
         let found = [0, 200, 9_001].map(|time| timeline.stretch_for(time));
         assert_eq!(found, [Some(1), Some(2), None]);
         timeline.trim(3);
-        assert_eq!(timeline.stretch_for(200), Some(4));
+        timeline.note(5, 9_500, 0);
+        assert_eq!([200, 9_001].map(|time| timeline.stretch_for(time)), [Some(1), Some(5)]);
     }
 }

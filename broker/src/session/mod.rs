@@ -9,10 +9,10 @@ use std::time::Duration;
 
 use holdline_protocol::codec::LinkError;
 use holdline_protocol::error::ErrorCode;
-use holdline_protocol::frame::{BrokerFrame, ClientFrame};
+use holdline_protocol::frame::{BrokerFrame, ClientFrame, Delay};
 use holdline_protocol::limits::{MAX_DEAD_AFTER_MILLIS, MIN_DEAD_AFTER_MILLIS};
-use holdline_protocol::link::Transport;
-use tokio::time::timeout;
+use holdline_protocol::link::{Pumped, Transport};
+use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::{debug, info, warn};
 
@@ -37,6 +37,10 @@ pub struct Context {
 impl Context {
     pub fn new(intake: Intake, feed: Arc<Feed>) -> Self {
         Self { intake, feed, fences: Fences::default(), stopping: CancellationToken::new() }
+    }
+
+    async fn unless_stopping<T>(&self, work: impl Future<Output = T>) -> Result<T, LinkError> {
+        self.stopping.run_until_cancelled(work).await.ok_or_else(|| self.reason_to_stop())
     }
 
     fn reason_to_stop(&self) -> LinkError {
@@ -68,7 +72,9 @@ pub async fn run(transport: Box<dyn Transport>, context: Arc<Context>, has_room:
 }
 
 async fn serve(link: &mut Link, context: &Context) -> Result<(), LinkError> {
-    let ClientFrame::Hello { dead_after_millis } = opening_frame(link, context).await? else {
+    let hello = timeout(HANDSHAKE_TIMEOUT, link.receive());
+    let hello = context.unless_stopping(hello).await?.map_err(|_| unfinished_handshake())?;
+    let ClientFrame::Hello { dead_after_millis } = hello? else {
         return Err(out_of_turn("Hello"));
     };
     if !(MIN_DEAD_AFTER_MILLIS..=MAX_DEAD_AFTER_MILLIS).contains(&dead_after_millis) {
@@ -77,7 +83,7 @@ async fn serve(link: &mut Link, context: &Context) -> Result<(), LinkError> {
     }
     let dead_after = Duration::from_millis(dead_after_millis.into());
     link.send(BrokerFrame::Welcome);
-    match opening_frame(link, context).await? {
+    match context.unless_stopping(role_frame(link, dead_after)).await?? {
         ClientFrame::Register(register) => {
             debug!(publisher = ?register.publisher, "a publisher connected");
             publisher::serve(link, context, dead_after, register).await
@@ -90,14 +96,25 @@ async fn serve(link: &mut Link, context: &Context) -> Result<(), LinkError> {
     }
 }
 
-async fn opening_frame(link: &mut Link, context: &Context) -> Result<ClientFrame, LinkError> {
-    tokio::select! {
-        biased;
-        () = context.stopping.cancelled() => Err(context.reason_to_stop()),
-        frame = timeout(HANDSHAKE_TIMEOUT, link.receive()) => {
-            frame.map_err(|_| ErrorCode::TIMED_OUT.because("it did not finish the handshake"))?
+/// A long list of filters may take a slow link longer than `dead_after`, so its arrival is reported.
+async fn role_frame(link: &mut Link, dead_after: Duration) -> Result<ClientFrame, LinkError> {
+    let mut reported = Instant::now();
+    loop {
+        if let Some(frame) = link.try_receive()? {
+            return Ok(frame);
+        }
+        let pumped = timeout(HANDSHAKE_TIMEOUT, link.pump(true)).await;
+        if pumped.map_err(|_| unfinished_handshake())?? == Pumped::Heard
+            && reported.elapsed() >= dead_after / PROGRESS_REPORTS
+        {
+            link.send(BrokerFrame::Progress(Delay::SlowLink));
+            reported = Instant::now();
         }
     }
+}
+
+fn unfinished_handshake() -> LinkError {
+    ErrorCode::TIMED_OUT.because("it did not finish the handshake").into()
 }
 
 fn out_of_turn(expected: &str) -> LinkError {

@@ -32,33 +32,38 @@ pub(super) async fn serve(
     let mut progress_due = pin!(sleep(progress.interval));
     let mut superseded = pin!(fence.superseded.cancelled());
     let mut stopping = pin!(context.stopping.cancelled());
-    let mut is_stopping = false;
+    // Why the connection is to close, once every batch before that has had its answer.
+    let mut ending: Option<LinkError> = None;
 
     loop {
         let listen = loop {
-            if is_stopping
+            if ending.is_some()
                 || queueing.is_some()
                 || owed > MAX_UNSETTLED_BATCHES
                 || link.unsent_bytes() > UNREAD_REPLY_BYTES
             {
                 break false;
             }
-            match link.try_receive()? {
-                None => break true,
-                Some(ClientFrame::Publish(publish)) => {
-                    let mut queued = lane.publish(publish)?.boxed();
-                    queueing = (&mut queued).now_or_never().is_none().then_some(queued);
-                    owed += 1;
-                }
-                Some(ClientFrame::Retire) => {
+            match link.try_receive() {
+                Ok(None) => break true,
+                Ok(Some(ClientFrame::Publish(publish))) => match lane.publish(publish) {
+                    Ok(queued) => {
+                        let mut queued = queued.boxed();
+                        queueing = (&mut queued).now_or_never().is_none().then_some(queued);
+                        owed += 1;
+                    }
+                    Err(error) => ending = Some(error.into()),
+                },
+                Ok(Some(ClientFrame::Retire)) => {
                     lane.retire();
                     return Ok(());
                 }
-                Some(_) => return Err(out_of_turn("Publish or Retire")),
+                Ok(Some(_)) => ending = Some(out_of_turn("Publish or Retire")),
+                Err(error) => ending = Some(error),
             }
         };
-        if is_stopping && (owed == 0 || context.intake.has_failed()) {
-            return Err(context.reason_to_stop());
+        if let Some(error) = ending.take_if(|_| owed == 0 || context.intake.has_failed()) {
+            return Err(error);
         }
         if let Some(due) = progress.reschedule(owed > 0 || link.has_partial_frame()) {
             progress_due.as_mut().reset(due);
@@ -66,7 +71,7 @@ pub(super) async fn serve(
 
         tokio::select! {
             biased;
-            () = &mut stopping, if !is_stopping => is_stopping = true,
+            () = &mut stopping, if ending.is_none() => ending = Some(context.reason_to_stop()),
             () = &mut superseded => return Err(ErrorCode::SUPERSEDED.into()),
             Some(first) = outcomes.recv() => {
                 let mut next = Some(first);

@@ -1,18 +1,17 @@
-//! Runs connect checks until one passes, and keeps the state that programs watch.
+//! Gets one connection after another, and keeps the state that programs watch.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use futures_util::stream::{FuturesUnordered, StreamExt};
 use holdline_protocol::address::Address;
+use holdline_protocol::error::ProtocolError;
 use holdline_protocol::frame::{Claim, Delay, Id};
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::Instant;
 use tracing::{debug, info, warn};
 
 use super::backoff::Backoff;
-use super::check::{Failures, check};
-use super::{Connection, ConnectionState, Fault, MAX_PATIENCE, Network, StateWatcher, Timing};
+use super::search::Search;
+use super::{Connection, ConnectionState, Fault, Network, StateWatcher, Timing};
 
 /// The client has stopped for good. Its state says why.
 pub(crate) struct Stopped;
@@ -22,8 +21,6 @@ pub(crate) struct Connector {
     addresses: Vec<Address>,
     network: Arc<dyn Network>,
     timing: Timing,
-    /// The limit of a round, which grows while rounds run out of time.
-    patience: Duration,
     backoff: Backoff,
     claim: Claim,
     state: watch::Sender<ConnectionState>,
@@ -44,7 +41,6 @@ impl Connector {
             addresses,
             network,
             timing,
-            patience: timing.connect_timeout,
             backoff: Backoff::new(Instant::now()),
             claim: Claim { client: Id::random(), connection: 0 },
             state,
@@ -60,41 +56,30 @@ impl Connector {
     }
 
     /// Checks until a broker answers.
-    ///
-    /// A round with a grown limit runs on beside the ordinary rounds that follow it. So a very slow
-    /// link connects in the end, and yet a link that comes back is not left waiting for that round.
     pub async fn connect(&mut self) -> Result<Connection, Stopped> {
         let (network, addresses) = (self.network.clone(), self.addresses.clone());
-        let Timing { dead_after, connect_timeout, .. } = self.timing;
-        let mut rounds = FuturesUnordered::new();
-        let mut next_round = Instant::now();
+        let mut first_round = Instant::now();
         if self.claim.connection > 0 {
-            next_round += self.backoff.next_pause(next_round);
+            first_round += self.backoff.next_pause(first_round);
         }
-        // Whether `next_round` is the end of the latest round's turn, with the pause still to come.
-        let mut is_turn_running = false;
+        let mut search = Search::new(&*network, &addresses, self.timing, first_round);
         loop {
-            tokio::select! {
-                biased;
-                Some((limit, ended)) = rounds.next() => match ended {
-                    Ok(connection) => return Ok(self.adopt(connection)),
-                    Err(failures) => {
-                        self.note_failed_round(limit, failures)?;
-                        if !is_turn_running {
-                            continue;
-                        }
-                    }
-                },
-                () = reach(next_round) => if !is_turn_running {
-                    let limit = if rounds.is_empty() { self.patience } else { connect_timeout };
-                    let round = check(&*network, &addresses, dead_after, limit);
-                    rounds.push(async move { (limit, round.await) });
-                    (next_round, is_turn_running) = (Instant::now() + connect_timeout, true);
-                    continue;
-                },
+            if let Some(connection) = search.advance(&mut self.backoff).await {
+                let winner = addresses.iter().position(|address| *address == connection.address);
+                self.addresses.rotate_left(winner.unwrap_or(0));
+                self.claim.connection += 1;
+                return Ok(connection);
             }
-            let now = Instant::now();
-            (next_round, is_turn_running) = (now + self.backoff.next_pause(now), false);
+            let answer_of = |address| {
+                let mut own = search.failures().filter(move |(other, _)| *other == address);
+                own.find_map(|(_, fault)| fault.permanent())
+            };
+            let answer = addresses.iter().map(answer_of).reduce(Option::and).flatten().cloned();
+            let is_hopeless = answer.is_some();
+            self.report(answer, search.failures())?;
+            if is_hopeless {
+                search.postpone(Instant::now() + self.backoff.next_pause(Instant::now()));
+            }
         }
     }
 
@@ -125,36 +110,26 @@ impl Connector {
             // It shook hands and then was no use, so another address gets the head start.
             self.addresses.rotate_left(1);
         }
-        self.report(vec![(connection.address, fault)])
+        self.report(fault.permanent().cloned(), [(&connection.address, &fault)].into_iter())
     }
 
-    fn adopt(&mut self, connection: Connection) -> Connection {
-        let winner = self.addresses.iter().position(|address| *address == connection.address);
-        self.addresses.rotate_left(winner.unwrap_or(0));
-        self.patience = self.timing.connect_timeout;
-        self.claim.connection += 1;
-        connection
-    }
-
-    fn note_failed_round(&mut self, limit: Duration, failures: Failures) -> Result<(), Stopped> {
-        if failures.iter().any(|(_, fault)| matches!(fault, Fault::TimedOut(_))) {
-            self.patience = self.patience.max((limit * 2).min(MAX_PATIENCE));
-        }
-        self.report(failures)
-    }
-
-    fn report(&mut self, failures: Failures) -> Result<(), Stopped> {
-        let answers = failures.iter().map(|(_, fault)| fault.permanent());
-        if let Some([answer, ..]) = answers.collect::<Option<Vec<_>>>().as_deref() {
-            if self.established == 0 {
-                self.set(ConnectionState::Rejected((*answer).clone()));
+    /// `answer` is one that retrying cannot mend, if every address gave one.
+    fn report<'a>(
+        &mut self,
+        answer: Option<ProtocolError>,
+        failures: impl Iterator<Item = (&'a Address, &'a Fault)>,
+    ) -> Result<(), Stopped> {
+        match answer {
+            Some(answer) if self.established == 0 => {
+                self.set(ConnectionState::Rejected(answer));
                 return Err(Stopped);
             }
             // It used to work, so someone may well put it right.
-            self.backoff.slow_down();
+            Some(_) => self.backoff.slow_down(),
+            None => {}
         }
         let mut reasons: Vec<_> =
-            failures.iter().map(|(address, fault)| format!("{address}: {fault}")).collect();
+            failures.map(|(address, fault)| format!("{address}: {fault}")).collect();
         reasons.sort();
         reasons.dedup();
         self.set(ConnectionState::Disconnected { reason: reasons.join("; ") });
@@ -175,13 +150,6 @@ impl Connector {
             _ => debug!("{state}"),
         }
         self.state.send_replace(state);
-    }
-}
-
-/// Unlike a bare sleep, this is ready at once for a time that has come, not at the next tick.
-async fn reach(time: Instant) {
-    if time > Instant::now() {
-        sleep_until(time).await;
     }
 }
 

@@ -4,6 +4,7 @@ mod backoff;
 mod check;
 mod connector;
 mod network;
+mod search;
 mod state;
 
 use std::pin::Pin;

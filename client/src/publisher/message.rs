@@ -2,6 +2,8 @@
 
 use bytes::Bytes;
 use holdline_protocol::batch::{Draft, Field, MetadataBuilder};
+use holdline_protocol::error::ErrorCode;
+use holdline_protocol::topic::Topic;
 use serde::Serialize;
 
 use crate::Error;
@@ -52,9 +54,13 @@ impl Message {
         self.payload = payload.into();
     }
 
-    /// Gives the error that publishing would, for a bad topic or a size past the limit.
+    /// Gives the error that publishing would, for a bad or reserved topic, or a size past the limit.
     pub fn check(&self) -> Result<(), Error> {
-        self.draft().check().map_err(Error::refused)
+        self.draft().check().map_err(Error::refused)?;
+        if Topic::new(&self.topic).is_ok_and(Topic::is_reserved) {
+            return Err(Error::refused(ErrorCode::RESERVED_TOPIC));
+        }
+        Ok(())
     }
 
     pub(super) fn draft(&self) -> Draft<'_> {

@@ -88,7 +88,8 @@ impl SubscriberBuilder {
         }
         let mut filters = Filters::default();
         let credit = prefetch_bytes as i64;
-        let mut wanted = Wanted { start, filters: Default::default(), filter_changes: 0, credit };
+        let mut wanted =
+            Wanted { start, filters: Default::default(), filter_changes: 0, credit, debt: 0 };
         for text in texts {
             wanted.filters.extend(filters.add(&text)?.map(|filter| (filter, Some(0))));
         }

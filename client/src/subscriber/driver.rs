@@ -46,6 +46,8 @@ pub(super) struct Wanted {
     pub filter_changes: u64,
     /// The prefetch that is not taken up by items that wait for the application.
     pub credit: i64,
+    /// An overdraft from before this connection, which the broker knows nothing of.
+    pub debt: u32,
 }
 
 impl Wanted {
@@ -63,7 +65,9 @@ impl Wanted {
             }
             Command::Consumed(cost) => {
                 self.credit += i64::from(*cost);
-                ClientFrame::Credit(*cost)
+                let repaid = self.debt.min(*cost);
+                self.debt -= repaid;
+                ClientFrame::Credit(cost - repaid)
             }
         }
     }
@@ -114,7 +118,8 @@ impl Driver {
     }
 
     async fn converse(&mut self, connection: &mut Connection) -> Result<(), Fault> {
-        let Wanted { start, ref filters, filter_changes, credit } = self.wanted;
+        self.wanted.debt = (-self.wanted.credit).max(0) as u32;
+        let Wanted { start, ref filters, filter_changes, credit, .. } = self.wanted;
         let mut asked =
             Asked { subscribe: Some(filter_changes), filters: filters.keys().cloned().collect() };
         connection.link.send(ClientFrame::Subscribe(Subscribe {

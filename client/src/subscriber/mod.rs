@@ -83,7 +83,8 @@ impl Subscriber {
     }
 
     /// Removes a filter, and says whether it was there. No event that matches only this filter is
-    /// handed out afterwards, not even one that has already arrived.
+    /// handed out afterwards, not even one that has already arrived. An added filter does not reach
+    /// back, so to widen one and miss nothing, keep the narrow one too.
     pub fn remove_filter(&mut self, filter: impl AsRef<str>) -> bool {
         let removed = self.filters.remove(filter.as_ref());
         removed.map(|filter| self.change_filters(Command::Remove(filter))).is_some()

@@ -17,7 +17,7 @@ pub enum DirectoryError {
     #[error("{0:?} is locked by another process; stop that process, or use another directory")]
     Locked(PathBuf),
     /// It cannot be created or written.
-    #[error("cannot write to {0:?}: {1}; correct its permissions, or use another directory")]
+    #[error("cannot write to {0:?}: {1}; name a directory, and check its permissions")]
     Unwritable(PathBuf, io::Error),
 }
 
@@ -51,6 +51,11 @@ impl DiskStorage {
         Ok(Self { directory, is_direct, _lock: lock })
     }
 
+    /// The directory's absolute path.
+    pub fn directory(&self) -> &Path {
+        &self.directory
+    }
+
     /// Goes through the page cache, as on systems without direct I/O.
     pub fn buffered(self) -> Self {
         Self { is_direct: false, ..self }
@@ -70,7 +75,10 @@ fn options(writable: bool, direct: bool) -> OpenOptions {
     std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
     #[cfg(target_os = "linux")]
     if direct {
-        std::os::unix::fs::OpenOptionsExt::custom_flags(&mut options, libc::O_DIRECT);
+        std::os::unix::fs::OpenOptionsExt::custom_flags(
+            &mut options,
+            rustix::fs::OFlags::DIRECT.bits() as i32,
+        );
     }
     options
 }

@@ -35,6 +35,7 @@ struct Inode {
     visible: Vec<u8>,
     durable: Vec<u8>,
     unsynced: Vec<Change>,
+    unreadable_byte: Option<u64>,
 }
 
 #[derive(Debug)]
@@ -121,6 +122,12 @@ impl SimulatedDisk {
         inode.unsynced.clear();
     }
 
+    /// Fails every read that covers this byte of a file.
+    pub fn make_unreadable(&self, name: &str, offset: u64) {
+        let Device { names, inodes, .. } = &mut *self.device.lock().unwrap();
+        inodes[names[name]].unreadable_byte = Some(offset);
+    }
+
     fn device(&self) -> io::Result<MutexGuard<'_, Device>> {
         let device = self.device.lock().unwrap();
         if device.boot == self.boot { Ok(device) } else { Err(failure()) }
@@ -187,7 +194,14 @@ struct SimulatedFile {
 
 impl File for SimulatedFile {
     fn read_at(&mut self, offset: u64, length: usize) -> io::Result<Bytes> {
-        Ok(read_range(&self.disk.device()?.inodes[self.inode].visible, offset, length))
+        let inode = &self.disk.device()?.inodes[self.inode];
+        if inode
+            .unreadable_byte
+            .is_some_and(|byte| (offset..offset + length as u64).contains(&byte))
+        {
+            return Err(io::Error::from_raw_os_error(super::BAD_BLOCK_ERROR));
+        }
+        Ok(read_range(&inode.visible, offset, length))
     }
 
     fn write_at(&mut self, offset: u64, blocks: &AlignedBuffer) -> io::Result<()> {

@@ -29,6 +29,9 @@ async fn each_kind_of_bad_input_gets_its_own_error_and_nothing_reaches_the_log()
     let good = raw::batch("a", b"payload");
     let whole = as_publisher(publish(1, good.clone()));
     let batch = |bytes: &'static [u8]| as_publisher(publish(1, bytes));
+    let oversized =
+        [&b"\x06\0\x80\0\0\x81\x80\x80\x04"[..], &vec![0; (8 << 20) + 1], b"\x01a"].concat();
+    let deep = (0..800).map(|number| format!("{number}{}", "/".repeat(127)));
     let crowd = (0..16_385).map(|number| number.to_string());
 
     for (case, bytes, code) in [
@@ -59,6 +62,8 @@ async fn each_kind_of_bad_input_gets_its_own_error_and_nothing_reaches_the_log()
         ("a topic past the table", batch(b"\x02\0\0\0\x08\0\x01a"), ErrorCode::MALFORMED_BATCH),
         ("skipped offsets", batch(b"\x03\0\0\0\x04\x7f\0\x01a"), ErrorCode::MALFORMED_BATCH),
         ("unknown metadata", batch(b"\x05\0\0\0\x02\x02\x63\0\0\x01a"), ErrorCode::MALFORMED_BATCH),
+        ("too large an event", as_publisher(publish(1, oversized)), ErrorCode::EVENT_TOO_LARGE),
+        ("too many levels", stream_of([hello(5000), subscribe(deep)]), ErrorCode::TOO_MANY_FILTERS),
         ("a wildcard topic", batch(b"\x02\0\0\0\0\0\x01#"), ErrorCode::INVALID_TOPIC),
         ("a topic that is not text", batch(b"\x02\0\0\0\0\0\x01\xff"), ErrorCode::INVALID_TOPIC),
         (
@@ -137,4 +142,16 @@ async fn a_declared_length_costs_no_memory_until_the_bytes_come() {
         "800 MiB were declared, and {} taken",
         allocated() - before
     );
+}
+
+#[tokio::test]
+async fn the_batches_before_a_bad_one_are_confirmed_first() {
+    use holdline_protocol::frame::BrokerFrame;
+    let broker = Embedded::memory().await;
+    let frames =
+        [hello(5000), register(Id::random(), 1), publish(1, raw::batch("a", b"")), publish(2, "")];
+    let mut client = raw::connect(&broker.url, frames).await;
+    raw::answer(&mut client).await;
+    assert!(matches!(raw::answer(&mut client).await, BrokerFrame::Confirm(it) if it.number == 1));
+    assert_eq!(raw::closing_error(&mut client).await.code, ErrorCode::MALFORMED_BATCH);
 }

@@ -134,3 +134,12 @@ async fn a_suspended_subscriber_reconnects_when_resumed_and_misses_nothing() {
     signal(&sub, "CONT").await;
     assert_eq!(Ran::of(sub).await.success(), b"before the lease ends\nafter\n");
 }
+
+#[cfg(unix)]
+#[tokio::test]
+async fn an_interrupted_pub_says_what_is_unconfirmed() {
+    let mut publishing = spawn(&unused_url(), &["pub", "a", "x"]);
+    await_news(&mut publishing, "retrying").await;
+    holdline_tests::process::signal(&publishing, "INT").await;
+    Ran::of(publishing).await.failure(&["interrupted", "1 event is not confirmed"]);
+}

@@ -153,3 +153,15 @@ async fn mistakes_in_the_settings_are_errors_at_the_start() {
     let crowded = (0..16_385).fold(builder(), |builder, number| builder.filter(number.to_string()));
     assert!(matches!(crowded.start(), Err(Error::TooManyFilters(_))));
 }
+
+#[tokio::test]
+async fn a_silent_address_does_not_delay_the_return_to_a_restarted_broker() {
+    let (mute, broker) = (unused_url(), Embedded::memory().await);
+    let accepted = impostor(&mute, b"").await;
+    let builder = Publisher::builder(format!("{},{mute}", broker.url));
+    let publisher = builder.connect_timeout(Duration::from_secs(600)).connect().await.unwrap();
+    let (url, before) = (broker.stop().await, accepted.lock().unwrap().len());
+    until(|| accepted.lock().unwrap().len() > before).await;
+    let _broker = Embedded::start_at(&url, Config::memory()).await;
+    store(&publisher, 0..1, 8).await;
+}

@@ -131,11 +131,17 @@ async fn a_full_window_resumes_with_resent_then_buffered_then_new() {
     let broker = Embedded::memory().await;
     let mut subscriber = broker.subscriber(TOPIC, Start::Now).await;
     let link = Relay::start(&broker.url, Shape::default()).await.unwrap();
-    let builder = Publisher::builder(link.url()).dead_after(millis(500));
+    let builder = Publisher::builder(link.url()).dead_after(millis(3000));
     let publisher = builder.connect().await.unwrap();
     // The broker stores these and no confirmation returns, until the 64 MiB buffer is full.
     link.cut_one_way(Direction::Down);
-    tokio::join!(store(&publisher, 0..80_000, 1000), expect(&mut subscriber, 0..80_000));
+    let brief = publisher.with_timeout(millis(100));
+    let mut taken = 0;
+    while brief.enqueue(TOPIC, holdline_tests::numbers::payload(taken, 1000)).await.is_ok() {
+        taken += 1;
+    }
+    assert!(publisher.unconfirmed() > 66_000, "full at {}", publisher.unconfirmed());
+    tokio::join!(store(&publisher, taken..80_000, 1000), expect(&mut subscriber, 0..80_000));
     assert!(link.connections() > 1);
     expect_no_more(&publisher, &mut subscriber).await;
 }
@@ -200,5 +206,27 @@ async fn damage_on_disk_is_a_gap_and_the_rest_is_served() {
     assert_eq!((gap.cause, gap.first), (GapCause::Damage, before + 1));
     assert!(gap.last - gap.first < 70, "{gap}");
     expect(&mut subscriber, gap.last..1_000).await;
+    expect_no_more(&publisher, &mut subscriber).await;
+}
+
+#[tokio::test]
+async fn unconfirmed_batches_are_known_across_segment_rolls_and_a_damaged_snapshot() {
+    let disk = SimulatedDisk::new(0);
+    let config = on(&disk).max_disk(4 << 20);
+    let broker = Embedded::start(config.clone()).await;
+    let mut subscriber = broker.subscriber(TOPIC, Start::Now).await;
+    let link = Relay::start(&broker.url, Shape::default()).await.unwrap();
+    let publisher =
+        Publisher::builder(link.url()).dead_after(millis(1500)).connect().await.unwrap();
+    link.cut_one_way(Direction::Down);
+    send(&publisher, 0..40, 40_000).await;
+    expect(&mut subscriber, 0..39).await;
+    let url = broker.stop().await;
+    let (newest, _) =
+        disk.list().unwrap().into_iter().rfind(|(name, _)| name.ends_with(".log")).unwrap();
+    disk.damage(&newest, |bytes| bytes[85] ^= 1);
+
+    let _broker = Embedded::start_at(&url, config).await;
+    expect(&mut subscriber, 39..40).await;
     expect_no_more(&publisher, &mut subscriber).await;
 }

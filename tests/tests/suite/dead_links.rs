@@ -154,3 +154,31 @@ async fn a_consumer_that_stops_reading_is_no_fault() {
     expect(&mut subscriber, 0..20_000).await;
     assert_eq!(link.connections(), 1);
 }
+
+#[tokio::test]
+async fn filters_that_take_longer_than_dead_after_to_send_still_subscribe() {
+    let broker = Embedded::memory().await;
+    let link = relay(&broker, Shape { bits_per_second: Some(200_000), ..Shape::default() }).await;
+    let builder = Subscriber::builder(link.url()).dead_after(millis(700));
+    let builder =
+        (0..1500).fold(builder, |builder, number| builder.filter(format!("{number:030}")));
+    soon(builder.connect()).await.unwrap();
+    assert_eq!(link.connections(), 1);
+}
+
+#[tokio::test]
+async fn reconnects_do_not_stretch_the_prefetch() {
+    let broker = Embedded::memory().await;
+    let link = relay(&broker, Shape::default()).await;
+    let builder = Subscriber::builder(link.url()).filter(TOPIC).dead_after(millis(200));
+    let mut subscriber = builder.prefetch(1000).connect().await.unwrap();
+    let publisher = broker.publisher().await;
+    store(&publisher, 0..1, 500_000).await;
+    store(&publisher, 1..100, 50_000).await;
+    until(|| link.bytes(Direction::Down) > 500_000).await;
+    link.cut();
+    until(|| link.connections() > 1 && subscriber.state().current().is_connected()).await;
+    expect(&mut subscriber, 0..2).await;
+    sleep(millis(300)).await;
+    assert!(link.bytes(Direction::Down) < 700_000, "{} bytes", link.bytes(Direction::Down));
+}

@@ -164,6 +164,8 @@ async fn falling_behind_retention_is_one_exact_gap_and_a_quiet_subscriber_sees_n
     holdline_tests::until(|| heard() > before + 40).await;
     let broker = Embedded::start_at(&broker.stop().await, config).await;
 
+    let mut by_time = broker.subscriber(TOPIC, SystemTime::UNIX_EPOCH).await;
+    assert!(next_item(&mut by_time).await.is_err_and(|error| error.is_gap()));
     let mut behind = broker.subscriber(TOPIC, Start::Seq(1)).await;
     let Err(Error::Gap(gap)) = next_item(&mut behind).await else { panic!("no gap") };
     assert_eq!((gap.cause, gap.first), (GapCause::Retention, 1));

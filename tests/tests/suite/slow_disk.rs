@@ -85,3 +85,19 @@ async fn nothing_is_confirmed_or_delivered_before_its_sync_and_the_wait_is_no_fa
         ConnectionState::Connected { reconnects: 0, .. }
     ));
 }
+
+#[tokio::test]
+async fn a_broker_that_is_told_to_stop_first_confirms_what_it_has_taken() {
+    let is_stalled = Arc::new(AtomicBool::new(false));
+    let storage = Stalling(MemoryStorage::default(), is_stalled.clone());
+    let broker = Embedded::start(Config::storage(Arc::new(storage))).await;
+    let publisher = broker.publisher().await;
+    is_stalled.store(true, Ordering::SeqCst);
+    send(&publisher, 0..10, 8).await;
+    until(|| publisher.state().current() == ConnectionState::Waiting(Delay::SlowSync)).await;
+    tokio::join!(broker.stop(), async {
+        tokio::time::sleep(millis(100)).await;
+        is_stalled.store(false, Ordering::SeqCst);
+    });
+    soon(publisher.flush()).await.unwrap();
+}

@@ -64,6 +64,26 @@ async fn a_memory_broker_serves_each_listener_and_writes_no_file() {
 async fn the_outage_demo_counts_no_loss() {
     let printed = String::from_utf8(run("outage", &[], b"").await.success()).unwrap();
     assert!(printed.contains("sent 50000, received 50000, lost 0, duplicated 0"), "{printed}");
-    assert!(printed.contains("shutting down") || printed.contains("closed"), "{printed}");
+    assert_eq!(printed.matches("reconnected").count(), 4, "{printed}");
     assert!(printed.contains("silent"), "{printed}");
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn clients_past_the_limit_on_files_are_refused_and_the_log_keeps_its_own() {
+    use holdline_tests::raw;
+    let (url, data) = (unused_url(), tempfile::tempdir().unwrap());
+    let binary = command("holdline-broker", &[]).as_std().get_program().to_owned();
+    let mut shell = tokio::process::Command::new("sh");
+    shell.args(["-c", r#"ulimit -n 64; exec "$0" --max-disk 1MiB --listen "$1" --data "$2""#]);
+    shell.arg(binary).arg(&url).arg(data.path()).stderr(std::process::Stdio::null());
+    let _broker = shell.kill_on_drop(true).spawn().unwrap();
+    let publisher = Publisher::connect(&url).await.unwrap();
+    let mut crowd = Vec::new();
+    for _ in 0..80 {
+        crowd.push(raw::connect(&url, []).await);
+    }
+    let refusal = raw::closing_error(&mut crowd[16]).await;
+    assert_eq!(refusal.code, holdline_client::ErrorCode::TOO_MANY_CONNECTIONS);
+    store(&publisher, 0..2_000, 1000).await;
 }
