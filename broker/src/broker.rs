@@ -4,15 +4,16 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use futures_util::stream::{self, StreamExt};
+use holdline_journal::storage::run_work;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tracing::{Instrument, error, info, info_span};
 
-use crate::blocking::run_storage_work;
 use crate::commit::Committer;
 use crate::delivery::Feed;
 use crate::limits::{FAREWELL_TIMEOUT, MAX_REFUSALS, max_connections};
 use crate::log::Log;
+use crate::log::record::Record;
 use crate::session::{self, Context};
 use crate::{Config, Error, Listener};
 
@@ -30,8 +31,11 @@ impl Broker {
         if config.max_bytes < Config::MIN_BYTES {
             return Err(Error::TooLittleDisk(config.max_bytes));
         }
-        run_storage_work(config.is_blocking(), move || {
-            let log = Log::open(config.open_storage()?).map_err(Error::Open)?;
+        run_work(config.is_blocking(), move || {
+            let mut log = Log::open(config.open_storage()?, config.clock).map_err(Error::Open)?;
+            if config.resumes_retention {
+                log.append(Record::RetentionResumed, None);
+            }
             Ok(Self { log, config })
         })
         .await
@@ -46,12 +50,12 @@ impl Broker {
         listeners: impl IntoIterator<Item = Listener>,
         shutdown: impl Future,
     ) -> Result<(), Error> {
-        let feed = Arc::new(Feed::new(&self.log));
-        let (intake, committer) = Committer::start(self.log, feed.clone(), &self.config);
+        let feed = Arc::new(Feed::new(&self.log, self.config.clock));
+        let (intake, committer) = Committer::start(self.log, feed.clone(), self.config);
         let context = Arc::new(Context::new(intake, feed));
         let mut connections = stream::select_all(listeners.into_iter().map(|listener| {
             info!("listening on {}", listener.url());
-            Box::pin(stream::unfold(listener, accept))
+            Box::pin(listener.connections())
         }));
 
         let (mut shutdown, mut committer) = (pin!(shutdown), pin!(committer));
@@ -89,10 +93,4 @@ impl Broker {
         info!("stopped cleanly");
         Ok(())
     }
-}
-
-async fn accept(
-    mut listener: Listener,
-) -> Option<((Box<dyn holdline_protocol::link::Transport>, String), Listener)> {
-    Some((listener.accept().await, listener))
 }

@@ -1,19 +1,30 @@
-//! A broker's settings.
+//! A broker's settings, and the limits that follow from them.
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use holdline_journal::storage::{DiskStorage, MemoryStorage, Storage};
+use holdline_protocol::topic::Filter;
 
 use crate::Error;
+use crate::limits::{INTAKE_BYTES, MAX_IDEMPOTENCY_KEYS, MAX_RETAINED_TABLE_BYTES, SEGMENT_BYTES};
+use crate::log::Usage;
 
 const MIB: u64 = 1024 * 1024;
+const DAY: Duration = Duration::from_secs(24 * 3600);
 
 /// A broker's settings.
+#[must_use]
 #[derive(Clone, Debug)]
 pub struct Config {
     place: Place,
     pub(crate) max_bytes: u64,
+    pub(crate) max_age: Duration,
+    pub(crate) rules: Vec<(Filter, Duration)>,
+    pub(crate) idempotency_window: Duration,
+    pub(crate) resumes_retention: bool,
+    pub(crate) clock: fn() -> SystemTime,
 }
 
 #[derive(Clone, Debug)]
@@ -27,15 +38,23 @@ impl Config {
     /// The least that [`max_disk`](Self::max_disk) accepts.
     pub(crate) const MIN_BYTES: u64 = MIB;
 
-    /// Keeps up to 10 GiB of events in `directory`, each synced before it is confirmed.
+    /// Keeps events in `directory` for 7 days or up to 10 GiB, each synced before it is confirmed.
     pub fn disk(directory: impl Into<PathBuf>) -> Self {
-        Self { place: Place::Disk(directory.into()), max_bytes: 10 * 1024 * MIB }
+        Self {
+            place: Place::Disk(directory.into()),
+            max_bytes: 10 * 1024 * MIB,
+            max_age: 7 * DAY,
+            rules: Vec::new(),
+            idempotency_window: DAY,
+            resumes_retention: false,
+            clock: SystemTime::now,
+        }
     }
 
     /// Keeps up to 256 MiB of events in memory. They end with the broker, and subscribers that come
     /// back to a new one are told so.
     pub fn memory() -> Self {
-        Self { place: Place::Memory, max_bytes: 256 * MIB }
+        Self { place: Place::Memory, max_bytes: 256 * MIB, ..Self::disk("") }
     }
 
     /// Like [`disk`](Self::disk), on storage of your own, such as a disk that fails on demand.
@@ -43,10 +62,60 @@ impl Config {
         Self { place: Place::Given(storage), ..Self::disk("") }
     }
 
-    /// The size of the log, past which its oldest events are removed. At least 1 MiB.
-    #[must_use]
+    /// The size of the log, past which its oldest events are removed. At least 1 MiB. What a named
+    /// subscription has not acknowledged stays, up to half of this.
     pub fn max_disk(self, bytes: u64) -> Self {
         Self { max_bytes: bytes, ..self }
+    }
+
+    /// The age at which events are removed, unless a [rule](Self::retention_rule) says otherwise.
+    pub fn max_age(self, age: Duration) -> Self {
+        Self { max_age: age, ..self }
+    }
+
+    /// Another age for the topics that match `filter`. The first rule that matches counts.
+    pub fn retention_rule(mut self, filter: Filter, max_age: Duration) -> Self {
+        self.rules.push((filter, max_age));
+        self
+    }
+
+    /// How long an idempotency key is remembered: a day by default.
+    pub fn idempotency_window(self, window: Duration) -> Self {
+        Self { idempotency_window: window, ..self }
+    }
+
+    /// Lets retention go on after damage has suspended it.
+    pub fn resume_retention(self) -> Self {
+        Self { resumes_retention: true, ..self }
+    }
+
+    /// Reads the time of day from `clock`, as a simulation needs.
+    pub fn clock(self, clock: fn() -> SystemTime) -> Self {
+        Self { clock, ..self }
+    }
+
+    /// A small log has small segments, so that it can stay close to its limit.
+    pub(crate) fn segment_bytes(&self) -> u64 {
+        SEGMENT_BYTES.min(self.max_bytes / 64)
+    }
+
+    /// What is past the gate when it closes must fit in the room that is left.
+    pub(crate) fn intake_bytes(&self) -> usize {
+        INTAKE_BYTES.min(self.segment_bytes() as usize)
+    }
+
+    pub(crate) fn backlog_quota(&self) -> u64 {
+        self.max_bytes / 2
+    }
+
+    /// This and the table of retained topics are in each snapshot, so they follow the log's size.
+    pub(crate) fn max_idempotency_keys(&self) -> usize {
+        MAX_IDEMPOTENCY_KEYS.min(self.max_bytes / 4096) as usize
+    }
+
+    pub(crate) fn has_room_to_retain(&self, usage: Usage) -> bool {
+        usage.table_bytes as u64 <= MAX_RETAINED_TABLE_BYTES.min(self.max_bytes / 128)
+            && usage.event_bytes as u64 <= self.max_bytes / 8
     }
 
     pub(crate) fn is_blocking(&self) -> bool {

@@ -26,10 +26,16 @@ pub enum Error {
         "cannot open the log: {0}; check the data directory's files, permissions and free space"
     )]
     Open(io::Error),
+    /// There is nothing to check or copy.
+    #[error("there is no log in {0:?}; name the broker's data directory with --data")]
+    NoLog(std::path::PathBuf),
+    /// A backup could not be made.
+    #[error("the backup failed: {0}")]
+    Backup(io::Error),
     /// A write or sync failed. All that was confirmed before it is safe.
     #[error(
-        "stopped because the log could not be written: {0}; confirmed events are safe, so free some \
-         space or mend the disk, and start the broker again"
+        "stopped because the log could not be written: {0}; confirmed events are safe, so mend the \
+         disk, and start the broker again"
     )]
     Storage(io::Error),
 }

@@ -19,11 +19,13 @@
 //! | `commit` | Orders batches, drops resends, and syncs a group at a time |
 //! | `log` | The records, and the state that follows from them |
 //! | `delivery` | Serves each subscriber from its position, out of memory or off the disk |
+//! | `retention` | Gives up old events, and cleans the files |
 //!
-//! `broker` starts and stops them, and `limits` bounds them.
+//! `broker` starts and stops them, `config` and `limits` bound them, and `check` works
+//! on a log without them. `command` is the binary.
 
-mod blocking;
 mod broker;
+mod check;
 mod commit;
 mod config;
 mod delivery;
@@ -31,9 +33,12 @@ mod error;
 mod limits;
 mod listener;
 mod log;
+mod retention;
 mod session;
 
 pub use broker::Broker;
+pub use check::{Findings, back_up, check};
 pub use config::Config;
 pub use error::Error;
+pub use holdline_protocol::topic::Filter;
 pub use listener::Listener;

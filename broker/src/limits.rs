@@ -44,15 +44,34 @@ pub const BATCH_OVERHEAD_BYTES: usize = 256;
 /// small beside the transfer.
 pub const GROUP_BYTES: usize = 2 * MIB;
 
-/// The size at which a segment ends. A start reads one segment, and retention removes whole ones.
+/// The size at which a segment ends. A start reads one segment, and retention cleans one at a time.
 pub const SEGMENT_BYTES: u64 = 64 * MIB as u64;
 
-/// How long a commit may go unsealed. For this long, damage to it would pass for a torn write.
-pub const SEAL_AFTER: Duration = Duration::from_millis(250);
+/// The beat of the committer's chores. Each seals the log, so this is also how long damage to a
+/// commit could pass for a torn write.
+pub const TICK: Duration = Duration::from_millis(250);
 
-/// The publisher ids remembered. A clean close frees one, so this counts only the publishers that
-/// are running or have crashed. The longest idle go first.
-pub const MAX_PUBLISHERS: usize = 100_000;
+/// The publisher ids remembered: those that are running or have crashed, and each run of an outbox.
+/// The longest idle go first, and outboxes last.
+pub const MAX_PUBLISHERS: usize = 250_000;
+
+/// How long an outbox's id is remembered, so that a backup of that age still drains without repeats.
+pub const OUTBOX_ID_MILLIS: u64 = 90 * 24 * 3600 * 1000;
+
+/// The named subscriptions. Each takes up to a few KiB of every snapshot.
+pub const MAX_NAMES: usize = 100_000;
+
+/// The idempotency keys remembered, whatever the window. They take about 70 MiB.
+pub const MAX_IDEMPOTENCY_KEYS: u64 = 1_000_000;
+
+/// The table of retained topics: a million with names of 32 bytes.
+pub const MAX_RETAINED_TABLE_BYTES: u64 = 64 * MIB as u64;
+
+/// Publishers wait when the file system has less than this free, or a sixteenth of a small one.
+pub const FREE_MARGIN_BYTES: u64 = 128 * MIB as u64;
+
+/// The file that is given up if something else fills the disk: room for a thousand small commits.
+pub const RESERVE_BYTES: u64 = 4 * MIB as u64;
 
 /// The receipts, and refusals in them, kept for all publishers: a thousand full windows.
 pub const MAX_RECEIPT_ENTRIES: usize = 1_000_000;

@@ -4,10 +4,12 @@ use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use futures_util::stream::{self, Stream};
 use holdline_protocol::address::Address;
 use holdline_protocol::link::Transport;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::net::{TcpListener, TcpSocket, TcpStream, lookup_host};
+use tokio::sync::mpsc;
 use tracing::warn;
 
 use crate::Error;
@@ -19,13 +21,17 @@ const BACKLOG: u32 = 4096;
 /// The pause after a failed accept, so that running out of files does not spin a core.
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
-/// A bound socket for a broker to serve. Connections queue on it until the broker does.
+/// Where a broker takes connections from. They queue there until the broker serves.
 #[derive(Debug)]
-pub struct Listener {
-    socket: TcpListener,
-    address: SocketAddr,
-    is_failing: bool,
+pub struct Listener(Source);
+
+#[derive(Debug)]
+enum Source {
+    Tcp { socket: TcpListener, address: SocketAddr, is_failing: bool },
+    InProcess(mpsc::Receiver<Box<dyn Transport>>),
 }
+
+const IN_PROCESS: &str = "this process";
 
 impl Listener {
     /// Binds `url`. Port 0 picks a free port, which [`url`](Self::url) then tells.
@@ -46,33 +52,52 @@ impl Listener {
         bound.await.map_err(|error| Error::Listen(address, error))
     }
 
+    /// Takes connections that are made without a socket, such as one end of `tokio::io::duplex`. A
+    /// client gets the other end from its builder's `network`.
+    pub fn in_process(connections: mpsc::Receiver<Box<dyn Transport>>) -> Self {
+        Self(Source::InProcess(connections))
+    }
+
     /// The URL that clients connect to.
     pub fn url(&self) -> String {
-        format!("tcp://{}", self.address)
+        match &self.0 {
+            Source::Tcp { address, .. } => format!("tcp://{address}"),
+            Source::InProcess(_) => IN_PROCESS.into(),
+        }
     }
 
     /// Whether only this machine can connect.
     pub fn is_local(&self) -> bool {
-        self.address.ip().is_loopback()
+        !matches!(&self.0, Source::Tcp { address, .. } if !address.ip().is_loopback())
     }
 
-    /// The next connection, and its peer's name for the logs. Cancel safe.
-    pub(crate) async fn accept(&mut self) -> (Box<dyn Transport>, String) {
-        loop {
-            match self.socket.accept().await {
-                Ok((stream, peer)) => {
-                    self.is_failing = false;
-                    // This fails only for a connection that has already ended.
-                    if configure(&stream).is_ok() {
-                        return (Box::new(stream), peer.to_string());
-                    }
+    /// Each connection, with its peer's name for the logs.
+    pub(crate) fn connections(self) -> impl Stream<Item = (Box<dyn Transport>, String)> {
+        stream::unfold(self.0, |mut source| async {
+            let connection = match &mut source {
+                Source::Tcp { socket, is_failing, .. } => accept(socket, is_failing).await,
+                Source::InProcess(connections) => (connections.recv().await?, IN_PROCESS.into()),
+            };
+            Some((connection, source))
+        })
+    }
+}
+
+async fn accept(socket: &TcpListener, is_failing: &mut bool) -> (Box<dyn Transport>, String) {
+    loop {
+        match socket.accept().await {
+            Ok((stream, peer)) => {
+                *is_failing = false;
+                // This fails only for a connection that has already ended.
+                if configure(&stream).is_ok() {
+                    return (Box::new(stream), peer.to_string());
                 }
-                Err(error) => {
-                    if !std::mem::replace(&mut self.is_failing, true) {
-                        warn!(%error, "cannot accept connections for now; check `ulimit -n`");
-                    }
-                    tokio::time::sleep(ACCEPT_RETRY).await;
+            }
+            Err(error) => {
+                if !std::mem::replace(is_failing, true) {
+                    warn!(%error, "cannot accept connections for now; check `ulimit -n`");
                 }
+                tokio::time::sleep(ACCEPT_RETRY).await;
             }
         }
     }
@@ -87,6 +112,6 @@ impl TryFrom<TcpListener> for Listener {
     type Error = io::Error;
 
     fn try_from(socket: TcpListener) -> io::Result<Self> {
-        Ok(Self { address: socket.local_addr()?, socket, is_failing: false })
+        Ok(Self(Source::Tcp { address: socket.local_addr()?, socket, is_failing: false }))
     }
 }

@@ -4,14 +4,19 @@
 //! |---|---|
 //! | `publish`, `lines` | `holdline pub`, and splitting its input |
 //! | `subscribe`, `start`, `output` | `holdline sub`, its `--from`, and what it prints |
-//! | `interrupt` | Ctrl-C and SIGTERM |
+//! | `subscriptions`, `outbox` | The verbs of those names |
+//! | `progress`, `confirm`, `interrupt` | When to give up, when to ask, and Ctrl-C |
 
+mod confirm;
 mod interrupt;
 mod lines;
+mod outbox;
 mod output;
+mod progress;
 mod publish;
 mod start;
 mod subscribe;
+mod subscriptions;
 
 use std::io;
 use std::process::ExitCode;
@@ -37,6 +42,10 @@ enum Verb {
     Pub(publish::Arguments),
     /// Print the payload of each matching event, one a line
     Sub(subscribe::Arguments),
+    /// List, create, move and delete named subscriptions
+    Subscriptions(subscriptions::Arguments),
+    /// Look into an outbox, drain it, or deal with its rejected events
+    Outbox(outbox::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -51,11 +60,17 @@ fn main() -> ExitCode {
         .init();
     match run(&url, verb) {
         Ok(()) => ExitCode::SUCCESS,
+        // As in `holdline sub | head`.
+        Err(error) if error.downcast_ref().is_some_and(is_broken_pipe) => ExitCode::SUCCESS,
         Err(error) => {
             tracing::error!("error: {error:#}");
             ExitCode::FAILURE
         }
     }
+}
+
+fn is_broken_pipe(error: &io::Error) -> bool {
+    error.kind() == io::ErrorKind::BrokenPipe
 }
 
 fn run(url: &str, verb: Verb) -> anyhow::Result<()> {
@@ -65,6 +80,8 @@ fn run(url: &str, verb: Verb) -> anyhow::Result<()> {
         tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
     let result = match verb {
         Verb::Pub(arguments) => runtime.block_on(publish::run(url, arguments)),
+        Verb::Subscriptions(arguments) => runtime.block_on(subscriptions::run(url, arguments)),
+        Verb::Outbox(arguments) => runtime.block_on(outbox::run(url, arguments)),
         Verb::Sub(arguments) => runtime.block_on(subscribe::run(url, arguments)),
     };
     // A read of stdin cannot be cancelled, and must not delay the exit.

@@ -1,4 +1,4 @@
-//! What `holdline sub` prints.
+//! What goes to stdout.
 
 use std::io::{self, BufWriter, IsTerminal, Stdout, Write};
 use std::time::SystemTime;
@@ -32,6 +32,12 @@ struct JsonEvent<'a> {
     headers: Vec<(&'a str, &'a str)>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     possible_repeat: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    retain: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    expires_after_ms: Option<u128>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    idempotency_key: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     payload: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -54,6 +60,9 @@ impl<'a> From<&'a Event> for JsonEvent<'a> {
             key: event.key(),
             headers: event.headers().collect(),
             possible_repeat: event.is_possible_repeat(),
+            retain: event.is_retained(),
+            expires_after_ms: event.expires_after().map(|life| life.as_millis()),
+            idempotency_key: event.idempotency_key(),
             payload,
             payload_base64: payload.is_none().then(|| BASE64_STANDARD.encode(event.payload())),
         }
@@ -84,6 +93,13 @@ impl Output {
     pub fn flush(&mut self) -> io::Result<()> {
         self.stdout.flush()
     }
+}
+
+/// Prints a line of a report, which may hold users' text.
+pub fn print_line(line: &str) -> io::Result<()> {
+    let mut stdout = io::stdout().lock();
+    write_inert(&mut stdout, line.as_bytes())?;
+    writeln!(stdout)
 }
 
 /// Shows any bytes as text that cannot drive a terminal. JSON stays valid JSON.

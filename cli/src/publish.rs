@@ -8,30 +8,28 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
-use holdline_client::{ConnectionState, Delay, MAX_PAYLOAD_BYTES, Message, Publisher};
-use tokio::time::{Instant, sleep};
+use bytesize::ByteSize;
+use holdline_client::{ConnectionState, MAX_PAYLOAD_BYTES, Message, Publisher};
 use tracing::info;
 
 use crate::interrupt;
 use crate::lines::Lines;
-
-const DEFAULT_PATIENCE: Duration = Duration::from_secs(30);
-const PROGRESS_CHECK: Duration = Duration::from_millis(50);
+use crate::progress::{DEFAULT_PATIENCE, close_patiently, give_up, stalled, stalled_draining};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   holdline pub orders/eu/created '{\"id\":17}' --key customer-4
-  tail -f app.log | holdline pub logs/app")]
+  tail -f app.log | holdline pub logs/app --outbox ./outbox")]
 pub struct Arguments {
     /// Levels separated by `/`, such as orders/eu/created
     topic: String,
 
     /// The payload; without it, each line of stdin is an event
-    #[arg(allow_negative_numbers = true)]
+    #[arg(allow_negative_numbers = true, group = "one_event")]
     message: Option<OsString>,
 
     /// Publish this whole file as one event
-    #[arg(long, value_name = "PATH", conflicts_with = "message")]
+    #[arg(long, value_name = "PATH", group = "one_event")]
     file: Option<PathBuf>,
 
     /// What the events are about, such as one customer or one device
@@ -41,6 +39,26 @@ pub struct Arguments {
     /// A header for the events; may be repeated
     #[arg(long, value_name = "NAME=VALUE", value_parser = parse_header)]
     header: Vec<(String, String)>,
+
+    /// Make the event its topic's last value, for `sub --from last`; an empty one clears that
+    #[arg(long)]
+    retain: bool,
+
+    /// Do not deliver the events once they are this old
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    expires_after: Option<Duration>,
+
+    /// Store the event only if its topic has had none with this key lately
+    #[arg(long, value_name = "KEY", requires = "one_event")]
+    idempotency_key: Option<String>,
+
+    /// Keep events here until the broker has them; succeeds once they are on this disk
+    #[arg(long, value_name = "DIR")]
+    outbox: Option<PathBuf>,
+
+    /// The outbox's size, past which publishing waits [default: 1GiB]
+    #[arg(long, value_name = "SIZE", requires = "outbox")]
+    outbox_limit: Option<ByteSize>,
 
     /// Give up after this long without progress, such as 500ms [default: 30s, once input has ended]
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
@@ -52,49 +70,133 @@ fn parse_header(text: &str) -> anyhow::Result<(String, String)> {
     Ok((name.to_owned(), value.to_owned()))
 }
 
-pub async fn run(url: &str, arguments: Arguments) -> anyhow::Result<()> {
-    let Arguments { topic, message: text, file, key, header, timeout } = arguments;
-    let payload = match file {
-        Some(path) => Some(read_file(&path).with_context(|| format!("cannot publish {path:?}"))?),
-        None => text.map(OsString::into_encoded_bytes),
-    };
-    let reads_stdin = payload.is_none();
-    let message = key.iter().fold(Message::new(&topic, payload.unwrap_or_default()), Message::key);
-    let message = header.iter().fold(message, |message, (name, value)| message.header(name, value));
-    message.check().with_context(|| format!("cannot publish to {topic:?}"))?;
-
-    let interrupted = interrupt::catch()?;
-    let publisher = Publisher::builder(url).start()?;
-    let taken = Cell::new(0);
-    let feeding = async {
-        if reads_stdin {
-            return feed_lines(&publisher, message, &taken).await;
-        }
-        taken.set(1);
-        Ok(publisher.enqueue_message(&message).await?)
-    };
-    let publishing = async {
-        // All of a file is there from the start, whatever its size.
-        let patience = timeout.or(stdin_is_file().then_some(DEFAULT_PATIENCE));
-        let fed = tokio::select! {
-            fed = feeding => fed,
-            () = stalled(&publisher, &taken, patience) => return give_up(&publisher).await,
+impl Arguments {
+    fn message(&self) -> anyhow::Result<Message> {
+        let payload = match &self.file {
+            Some(path) => read_file(path).with_context(|| format!("cannot publish {path:?}"))?,
+            None => self.message.clone().unwrap_or_default().into_encoded_bytes(),
         };
-        // Even after a bad line, those before it are seen through.
-        tokio::select! {
-            closed = publisher.close() => closed?,
-            () = stalled(&publisher, &taken, timeout.or(Some(DEFAULT_PATIENCE))) => {
-                give_up(&publisher).await?;
+        let mut message = Message::new(&self.topic, payload);
+        message = self.key.iter().fold(message, Message::key);
+        message =
+            self.header.iter().fold(message, |message, (name, value)| message.header(name, value));
+        message = self.expires_after.into_iter().fold(message, Message::expires_after);
+        message = self.idempotency_key.iter().fold(message, Message::idempotency_key);
+        message = if self.retain { message.retain() } else { message };
+        message.check().with_context(|| format!("cannot publish to {:?}", self.topic))?;
+        Ok(message)
+    }
+}
+
+pub async fn run(url: &str, arguments: Arguments) -> anyhow::Result<()> {
+    let message = arguments.message()?;
+    let interrupted = interrupt::catch()?;
+    let mut builder = Publisher::builder(url);
+    builder = arguments.outbox.iter().fold(builder, |builder, directory| builder.outbox(directory));
+    builder = arguments
+        .outbox_limit
+        .iter()
+        .fold(builder, |builder, size| builder.outbox_limit(size.as_u64()));
+    let publisher = builder.start()?;
+
+    let taken = Cell::new(0);
+    tokio::select! {
+        published = publish(&publisher, &arguments, message, &taken) => published,
+        _ = interrupted => {
+            publisher.with_timeout(interrupt::GRACE).persist().await.context("interrupted")?;
+            bail!("interrupted; the {} events read so far are on disk", taken.get())
+        }
+    }
+}
+
+async fn publish(
+    publisher: &Publisher,
+    arguments: &Arguments,
+    message: Message,
+    taken: &Cell<u64>,
+) -> anyhow::Result<()> {
+    let feeding = async {
+        if arguments.message.is_none() && arguments.file.is_none() {
+            return feed_lines(publisher, message, taken).await;
+        }
+        publisher.enqueue_message(&message).await?;
+        taken.set(1);
+        Ok(())
+    };
+    // How many of the events read have reached a disk.
+    let progress = || {
+        let outbox = publisher.outbox().map_or(0, |outbox| outbox.status().events);
+        i128::from(taken.get() + outbox) - i128::from(publisher.unconfirmed())
+    };
+    // All of a file is there from the start, whatever its size.
+    let patience = arguments.timeout.or(stdin_is_file().then_some(DEFAULT_PATIENCE));
+    let is_blocked = async {
+        loop {
+            stalled(publisher, patience, progress).await;
+            // Those in an outbox may wait for ever.
+            if progress() < i128::from(taken.get()) {
+                return;
             }
         }
-        fed
+    };
+    let fed = tokio::select! {
+        fed = feeding => fed,
+        () = is_blocked => return Err(stuck(publisher).await),
+    };
+
+    // Even after a bad line, those before it are seen through.
+    let patience = arguments.timeout.unwrap_or(DEFAULT_PATIENCE);
+    if arguments.outbox.is_none() {
+        return close_patiently(publisher, patience).await.and(fed);
+    }
+    tokio::select! {
+        persisted = publisher.persist() => persisted?,
+        () = stalled_draining(publisher, patience) => return Err(stuck(publisher).await),
+    }
+    send_what_it_can(publisher, patience).await;
+    fed
+}
+
+async fn stuck(publisher: &Publisher) -> anyhow::Error {
+    let error = give_up(publisher).await;
+    match publisher.outbox() {
+        Some(_) => {
+            error.context("the outbox or its disk is full, and the newest events are not in it")
+        }
+        None => error,
+    }
+}
+
+/// The events are safe, so there is no reason to wait for a broker that is not there.
+async fn send_what_it_can(publisher: &Publisher, patience: Duration) {
+    let mut states = publisher.state();
+    let is_offline = async {
+        while states
+            .changed()
+            .await
+            .is_some_and(|state| !matches!(state, ConnectionState::Disconnected { .. }))
+        {}
     };
     tokio::select! {
-        published = publishing => published,
-        () = interrupted => {
-            publisher.with_timeout(interrupt::GRACE).close().await.context("interrupted")?;
-            bail!("interrupted; the {} events read so far are confirmed", taken.get())
-        }
+        biased;
+        _ = publisher.flush() => {}
+        () = is_offline => {}
+        () = stalled_draining(publisher, patience) => {}
+    }
+    // The outbox's status says all that this could.
+    let _ = publisher.with_timeout(Duration::ZERO).close().await;
+    let status = publisher.outbox().map(|outbox| outbox.status()).unwrap_or_default();
+    if status.events > 0 {
+        info!(
+            "{} events remain in the outbox; the next `pub` or `holdline outbox DIR drain` sends them",
+            status.events
+        );
+    }
+    if status.rejected > 0 {
+        info!(
+            "the outbox holds {} rejected events; see `holdline outbox DIR status`",
+            status.rejected
+        );
     }
 }
 
@@ -130,32 +232,4 @@ async fn feed_lines(
         taken.set(taken.get() + 1);
     }
     Ok(())
-}
-
-/// Ends when events have waited for `patience` and none has moved.
-async fn stalled(publisher: &Publisher, taken: &Cell<u64>, patience: Option<Duration>) {
-    let Some(patience) = patience else { return std::future::pending().await };
-    let (mut confirmed, mut moved_at) = (0, Instant::now());
-    loop {
-        sleep(PROGRESS_CHECK.min(patience)).await;
-        let waiting = publisher.unconfirmed();
-        let is_crossing = publisher.state().current() == ConnectionState::Waiting(Delay::SlowLink);
-        let before = std::mem::replace(&mut confirmed, taken.get() - waiting);
-        if waiting == 0 || is_crossing || confirmed > before {
-            moved_at = Instant::now();
-        } else if moved_at.elapsed() >= patience {
-            return;
-        }
-    }
-}
-
-async fn give_up(publisher: &Publisher) -> anyhow::Result<()> {
-    let state = publisher.state().current();
-    let counts = match publisher.with_timeout(Duration::ZERO).close().await {
-        Ok(()) => String::new(),
-        Err(error) => format!("{error}; "),
-    };
-    bail!(
-        "gave up for lack of progress: {counts}{state}; check --url, and that the broker is running"
-    )
 }

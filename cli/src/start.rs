@@ -18,6 +18,8 @@ fn parse_at(text: &str, now: SystemTime, zone: TimeZone) -> anyhow::Result<Start
         Start::Beginning
     } else if text.eq_ignore_ascii_case("now") {
         Start::Now
+    } else if text.eq_ignore_ascii_case("last") {
+        Start::Last
     } else if let Ok(seq) = text.parse() {
         Start::Seq(seq)
     } else if let Ok(position) = text.parse::<Position>() {
@@ -30,7 +32,7 @@ fn parse_at(text: &str, now: SystemTime, zone: TimeZone) -> anyhow::Result<Start
         now.checked_sub(age).context("that is too long ago; use `start`")?.into()
     } else {
         bail!(
-            "write `start`, `now`, a seq such as 42, a position from --json, an age such as 10m, or \
+            "write `start`, `now`, `last`, a seq such as 42, a position from --json, an age such as 10m, or \
              a time with the year first, such as 2027-01-31T09:00:00Z or '2027-01-31 09:00' (local)"
         );
     })

@@ -1,29 +1,38 @@
 //! `holdline sub`.
 
-use std::io;
 use std::pin::pin;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, ensure};
 use futures_util::FutureExt;
-use holdline_client::{Position, Start, Subscriber};
+use holdline_client::{Event, Position, Start, Subscriber};
 use tokio::time::sleep;
 use tracing::{info, warn};
 
+use crate::interrupt;
 use crate::output::{Output, reader_gone};
+
+/// Events are acknowledged once they have been flushed, so no more than this waits for that.
+const MAX_UNFLUSHED_EVENTS: usize = 4096;
+const MAX_UNFLUSHED_BYTES: usize = 1024 * 1024;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   holdline sub 'orders/#'
-  holdline sub 'sensors/+/temperature' --from 10m --json")]
+  holdline sub 'sensors/+/temperature' --from 10m --json
+  holdline sub 'orders/#' --name archive >> orders.log")]
 pub struct Arguments {
     /// Topics, in which `+` stands for one level and a final `#` for any number; quote them
     #[arg(value_name = "FILTER", required = true)]
     filters: Vec<String>,
 
-    /// Where to begin: start, now, a seq, a time, an age such as 10m, or after a position
+    /// Where to begin: start, now, last (retained values), a seq, a time, an age such as 10m, or after a position
     #[arg(long, value_name = "WHERE", default_value = "now", value_parser = crate::start::parse)]
     from: Start,
+
+    /// Go on where the last subscriber of this name stopped; --from counts only if the name is new
+    #[arg(long)]
+    name: Option<String>,
 
     /// Stop after this many events
     #[arg(long, value_name = "N")]
@@ -44,17 +53,30 @@ pub async fn run(url: &str, arguments: Arguments) -> anyhow::Result<()> {
     if let Some(timeout) = arguments.timeout {
         builder = builder.timeout(timeout);
     }
-    let subscriber = builder.connect().await?;
-    info!("{}", describe_start(arguments.from, subscriber.subscribed().await?));
-
-    match print_events(subscriber, &arguments).await {
-        Err(error) if error.downcast_ref().is_some_and(is_broken_pipe) => Ok(()),
-        result => result,
+    if let Some(name) = &arguments.name {
+        builder = builder.name(name);
     }
-}
+    let mut interrupted = interrupt::catch()?;
+    let mut subscriber = builder.start()?;
+    let position = tokio::select! {
+        position = subscriber.subscribed() => position?,
+        _ = &mut interrupted => return Ok(()),
+    };
+    match &arguments.name {
+        Some(name) => info!(
+            "going on as {name} from seq {}; `holdline subscriptions seek` replays",
+            position.seq + 1
+        ),
+        None => info!("{}", describe_start(arguments.from, position)),
+    }
 
-fn is_broken_pipe(error: &io::Error) -> bool {
-    error.kind() == io::ErrorKind::BrokenPipe
+    let printed = print_events(&mut subscriber, &arguments, interrupted).await;
+    if subscriber.expired() > 0 {
+        info!("{} events had expired, and were left out", subscriber.expired());
+    }
+    let closed = tokio::time::timeout(interrupt::GRACE, subscriber.close()).await;
+    printed?;
+    Ok(closed.unwrap_or(Err(holdline_client::Error::AcksUnconfirmed))?)
 }
 
 fn describe_start(asked: Start, position: Position) -> String {
@@ -63,6 +85,7 @@ fn describe_start(asked: Start, position: Position) -> String {
         Start::Now => format!(
             "waiting for new events, from seq {first}; add --from start to replay earlier ones"
         ),
+        Start::Last => "starting with the retained values, and then new events".into(),
         Start::Seq(seq) if seq > first => format!("waiting for seq {seq}; the log is at {first}"),
         Start::UnixMillis(millis)
             if UNIX_EPOCH + Duration::from_millis(millis) > SystemTime::now() =>
@@ -77,19 +100,33 @@ fn describe_start(asked: Start, position: Position) -> String {
     }
 }
 
-async fn print_events(mut subscriber: Subscriber, arguments: &Arguments) -> anyhow::Result<()> {
+async fn print_events(
+    subscriber: &mut Subscriber,
+    arguments: &Arguments,
+    mut interrupted: impl Future + Unpin,
+) -> anyhow::Result<()> {
     const CANNOT_WRITE: &str = "cannot write to stdout";
     let mut output = Output::new(arguments.json);
     let mut reader_gone = pin!(reader_gone());
-    let mut printed = 0;
-    while arguments.count != Some(printed) {
-        let next = match subscriber.next().now_or_never() {
+    let (mut unflushed, mut unflushed_bytes, mut printed) = (Vec::<Event>::new(), 0, 0);
+    loop {
+        let is_done = arguments.count == Some(printed);
+        let may_go_on = !is_done
+            && unflushed.len() < MAX_UNFLUSHED_EVENTS
+            && unflushed_bytes < MAX_UNFLUSHED_BYTES;
+        let next = match may_go_on.then(|| subscriber.next().now_or_never()).flatten() {
             Some(next) => next,
-            // Flushing only before a wait is both prompt and cheap.
+            // Flushing before each wait is both prompt and cheap.
             None => {
                 output.flush().context(CANNOT_WRITE)?;
+                unflushed.drain(..).for_each(|event| event.ack());
+                unflushed_bytes = 0;
+                if is_done {
+                    return Ok(());
+                }
                 tokio::select! {
                     biased;
+                    _ = &mut interrupted => return Ok(()),
                     next = subscriber.next() => next,
                     () = &mut reader_gone => return Ok(()),
                     () = sleep(arguments.timeout.unwrap_or(Duration::MAX)) => {
@@ -104,11 +141,11 @@ async fn print_events(mut subscriber: Subscriber, arguments: &Arguments) -> anyh
         match next.context("the subscriber has stopped")? {
             Ok(event) => {
                 output.print(&event).context(CANNOT_WRITE)?;
-                printed += 1;
+                (printed, unflushed_bytes) = (printed + 1, unflushed_bytes + event.payload().len());
+                unflushed.push(event);
             }
             Err(gap) if gap.is_gap() => warn!("{gap}"),
             Err(fatal) => return Err(fatal.into()),
         }
     }
-    output.flush().context(CANNOT_WRITE)
 }

@@ -22,7 +22,7 @@ pub struct Builder<Role> {
 }
 
 impl<Role> Builder<Role> {
-    pub(crate) fn new(urls: &str, role: Role) -> Self {
+    pub(crate) fn with_role(urls: &str, role: Role) -> Self {
         let network = Arc::new(SystemNetwork);
         Self { urls: urls.to_owned(), network, timing: Timing::DEFAULT, timeout: None, role }
     }

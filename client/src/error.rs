@@ -1,7 +1,7 @@
 //! What a call that gives up can say.
 
 use holdline_protocol::address::InvalidUrl;
-use holdline_protocol::error::ProtocolError;
+use holdline_protocol::error::{ErrorCode, ProtocolError};
 use holdline_protocol::position::Gap;
 use holdline_protocol::topic::{NameError, TooManyFilters};
 
@@ -35,10 +35,12 @@ pub enum Error {
         /// How the last attempt ended.
         reason: String,
     },
-    /// The first connection got an answer that retrying cannot mend.
-    #[error("cannot connect: {0}; check that the URL names a Holdline broker")]
+    /// An answer that retrying cannot mend: about the protocol, on the first connection, or about a
+    /// named subscription, at any time.
+    #[error("{0}{advice}", advice = if .0.code.0 <= ErrorCode::UNSUPPORTED_VERSION.0 { "; check that the URL names a Holdline broker" } else { "" })]
     Rejected(ProtocolError),
-    /// Events were refused, by the client or by the broker. They are not stored.
+    /// Events were refused, by the client or by the broker. They are not stored; an outbox keeps those that the
+    /// broker refused.
     #[error("{} refused: {reason}", count(*events, "event was", "events were"))]
     Refused {
         /// How many.
@@ -49,8 +51,8 @@ pub enum Error {
     /// The deadline passed while the event waited for room. It was not taken, and is not stored.
     #[error("the event was not taken: the buffer of unconfirmed events stayed full")]
     Full,
-    /// The fate of some events is unknown. Unless the publisher has been closed, it still holds
-    /// them and goes on trying, so publishing them again would store them twice.
+    /// The fate of some events is unknown. The publisher goes on trying, or its outbox does in the
+    /// next run, unless it has no outbox and has been closed. Publishing them again may store them twice.
     #[error("{} not confirmed ({unsent} never sent)", count(*events, "event is", "events are"))]
     Unconfirmed {
         /// How many events the publisher holds.
@@ -58,6 +60,16 @@ pub enum Error {
         /// How many of those have never been written to a connection.
         unsent: u64,
     },
+    /// An outbox cannot be opened, or has failed and takes no more events.
+    #[error("cannot use the outbox: {0}")]
+    Outbox(std::io::Error),
+    /// Part of the outbox could not be read back, and the events there are lost. The rest are sent.
+    #[error("part of the outbox was damaged, and the events there are lost")]
+    OutboxDamaged,
+    /// A subscriber closed before the broker had all its acknowledgements. Those events will come
+    /// again, marked as possible repeats.
+    #[error("some acknowledgements did not reach the broker, so those events will come again")]
+    AcksUnconfirmed,
     /// The client was closed, or its runtime has shut down.
     #[error("the client is closed")]
     Closed,

@@ -27,15 +27,19 @@
 //! | `builder` | The settings that both roles share |
 //! | `connection` | The timed connect check, retries, and the state that can be watched |
 //! | `publisher` | Hard state: keep each event until it is confirmed, and resend after a fault |
+//! | `outbox` | Keeping those events on disk |
 //! | `subscriber` | Soft state: probe, and resume from a position after silence |
+//! | `subscriptions` | Managing named subscriptions |
 //! | `error` | What a call that gives up can say |
 
 mod builder;
 mod connection;
 mod deadline;
 mod error;
+mod outbox;
 mod publisher;
 mod subscriber;
+mod subscriptions;
 
 pub use builder::Builder;
 pub use connection::{ConnectionState, Network, StateWatcher, SystemNetwork};
@@ -45,6 +49,9 @@ pub use holdline_protocol::error::{ErrorCode, ProtocolError};
 pub use holdline_protocol::frame::Delay;
 pub use holdline_protocol::limits::MAX_PAYLOAD_BYTES;
 pub use holdline_protocol::link::Transport;
+pub use holdline_protocol::named::Subscription;
 pub use holdline_protocol::position::{Gap, GapCause, Position, Start};
+pub use outbox::{Outbox, OutboxStatus, RejectedEvent};
 pub use publisher::{Message, Publisher, PublisherBuilder};
 pub use subscriber::{Event, Subscriber, SubscriberBuilder};
+pub use subscriptions::{NewSubscription, Subscriptions};

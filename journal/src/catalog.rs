@@ -1,81 +1,43 @@
 //! Which segments exist, and how far they are committed.
 
+use std::cmp::Reverse;
 use std::io;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use crate::cursor::Cursor;
-use crate::format::{Place, Point};
+use crate::cursor::{Cursor, Entry};
+use crate::format::{Point, Record};
+use crate::segment::Segment;
 use crate::storage::Storage;
 
-/// The distance between landmarks, and so about the most that a seek reads in vain.
-const LANDMARK_BYTES: u64 = 256 * 1024;
+/// The ending of a rewritten segment until it is whole.
+pub(crate) const UNFINISHED: &str = ".unfinished";
 
-/// One file of the journal, named `INDEX-SEQ-SALT.log` after its first group. The name alone
-/// places it in the log, so opening a journal reads no segment but the last.
-#[derive(Debug)]
-pub struct Segment {
-    pub(crate) start: Point,
-    salt: u64,
-    /// Readers stay below this, so they see only what is synced.
-    committed_bytes: AtomicU64,
-    /// Groups that a seek can start from, learnt while writing or reading.
-    landmarks: Mutex<Vec<(Point, u64)>>,
+/// Whether `storage` holds a journal.
+pub fn exists(storage: &dyn Storage) -> io::Result<bool> {
+    let is_ours = |(name, _): &(String, u64)| {
+        name == crate::seal::FILE_NAME || Segment::from_file(name, 0).is_some()
+    };
+    Ok(storage.list()?.iter().any(is_ours))
 }
 
-impl Segment {
-    pub(crate) fn new(start: Point) -> Self {
-        Self::with_salt(start, getrandom::u64().expect("the system supplies random bytes"), 0)
+/// The segments in `storage`, oldest first, and the files that a crash left half way through a rewrite.
+pub(crate) fn list_segments(storage: &dyn Storage) -> io::Result<(Vec<Arc<Segment>>, Vec<String>)> {
+    let (mut found, mut leftovers) = (Vec::new(), Vec::new());
+    for (name, bytes) in storage.list()? {
+        found.extend(Segment::from_file(&name, bytes));
+        leftovers.extend(name.ends_with(UNFINISHED).then_some(name));
     }
-
-    fn with_salt(start: Point, salt: u64, bytes: u64) -> Self {
-        Self { start, salt, committed_bytes: bytes.into(), landmarks: Mutex::new(vec![(start, 0)]) }
-    }
-
-    /// `None` for a file that is not a segment.
-    pub(crate) fn from_file(name: &str, bytes: u64) -> Option<Self> {
-        let (index, rest) = name.strip_suffix(".log")?.split_once('-')?;
-        let (seq, salt) = rest.split_once('-')?;
-        let start = Point { index: index.parse().ok()?, seq: seq.parse().ok()? };
-        let segment = Self::with_salt(start, u64::from_str_radix(salt, 16).ok()?, bytes);
-        (segment.name() == name).then_some(segment)
-    }
-
-    /// The file's name.
-    pub fn name(&self) -> String {
-        format!("{:014}-{:016}-{:016x}.log", self.start.index, self.start.seq, self.salt)
-    }
-
-    /// The lowest `seq` that it may hold.
-    pub fn first_seq(&self) -> u64 {
-        self.start.seq
-    }
-
-    /// Its committed length.
-    pub fn bytes(&self) -> u64 {
-        self.committed_bytes.load(Ordering::Acquire)
-    }
-
-    pub(crate) fn set_bytes(&self, bytes: u64) {
-        self.committed_bytes.store(bytes, Ordering::Release);
-    }
-
-    pub(crate) fn place(&self, offset: u64) -> Place {
-        Place { salt: self.salt, offset }
-    }
-
-    pub(crate) fn note_group(&self, start: Point, offset: u64) {
-        let mut landmarks = self.landmarks.lock().unwrap();
-        if landmarks.last().is_some_and(|(_, last)| offset >= last + LANDMARK_BYTES) {
-            landmarks.push((start, offset));
+    found.sort_by_key(|segment| (segment.start.index, Reverse(segment.replaces_until)));
+    let (mut segments, mut replaced_until) = (Vec::new(), 0);
+    for segment in found {
+        if segment.start.index < replaced_until {
+            leftovers.push(segment.name());
+        } else {
+            replaced_until = segment.replaces_until.unwrap_or(0);
+            segments.push(Arc::new(segment));
         }
     }
-
-    /// The last known group that begins at or before `seq`, with its offset.
-    pub(crate) fn landmark_for(&self, seq: u64) -> (Point, u64) {
-        let landmarks = self.landmarks.lock().unwrap();
-        landmarks[landmarks.partition_point(|(start, _)| start.seq <= seq).saturating_sub(1)]
-    }
+    Ok((segments, leftovers))
 }
 
 #[derive(Debug)]
@@ -120,17 +82,44 @@ impl Reader {
         Cursor::at_seq(self.clone(), segment, seq)
     }
 
-    /// A cursor over every record from the start of `segment`, those that take no `seq` included.
-    pub fn cursor_from(&self, segment: Arc<Segment>) -> Cursor {
-        Cursor::at_segment(self.clone(), segment)
+    /// For a journal whose segments each open with a snapshot: the newest that is sound and that
+    /// `read` accepts, and a cursor over every record after it. With none, the cursor is over all.
+    pub fn newest_snapshot<T>(
+        &self,
+        read: impl Fn(&Record) -> io::Result<Option<T>>,
+    ) -> io::Result<(Option<T>, Cursor)> {
+        for segment in
+            self.segments().into_iter().rev().take_while(|segment| !segment.is_rewritten())
+        {
+            let mut cursor = Cursor::at_seq(self.clone(), Some(segment), 0);
+            if let Some(Entry::Record(first)) = cursor.read()?
+                && let Some(snapshot) = read(&first)?
+            {
+                return Ok((Some(snapshot), cursor));
+            }
+        }
+        Ok((None, self.cursor_over_all()))
     }
 
-    /// Deletes a segment that is no longer being written. Cursors inside it read on to its end.
-    pub fn remove(&self, segment: &Arc<Segment>) -> io::Result<()> {
-        self.catalog().segments.retain(|other| !Arc::ptr_eq(other, segment));
-        match self.storage.remove(&segment.name()) {
-            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
-            _ => self.storage.sync(),
-        }
+    /// A cursor over every record, which also reports segments that are missing from the start.
+    pub fn cursor_over_all(&self) -> Cursor {
+        Cursor::at_seq(self.clone(), None, 0)
+    }
+
+    /// Whether the first `seq` of some segment is among these.
+    pub fn has_segment_starting_in(&self, seqs: std::ops::RangeInclusive<u64>) -> bool {
+        let segments = &self.catalog().segments;
+        let next = segments.partition_point(|segment| segment.start.seq < *seqs.start());
+        segments.get(next).is_some_and(|segment| seqs.contains(&segment.start.seq))
+    }
+
+    /// The size of all the segments.
+    pub fn bytes(&self) -> u64 {
+        self.catalog().segments.iter().map(|segment| segment.bytes()).sum()
+    }
+
+    /// The storage that holds the journal.
+    pub fn storage(&self) -> &dyn Storage {
+        &*self.storage
     }
 }

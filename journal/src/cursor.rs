@@ -7,18 +7,27 @@ use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::catalog::{Reader, Segment};
+use crate::catalog::Reader;
 use crate::format::{Point, Record};
 use crate::scanner::{Group, Scanner};
+use crate::segment::Segment;
 
 /// What a [`Cursor`] finds next.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Entry {
     /// A verified record.
     Record(Record),
-    /// Records that were removed or cannot be read, by the `seq`s that they may have taken. The
-    /// range is empty if they took none.
-    Lost(Range<u64>),
+    /// Records that were removed or cannot be read.
+    Lost(Loss),
+}
+
+/// Records that were removed or cannot be read.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Loss {
+    /// The `seq`s that they may have taken; empty if they took none.
+    pub seqs: Range<u64>,
+    /// The indexes of the groups that they were in.
+    pub groups: Range<u64>,
 }
 
 /// A place in a journal that moves forward. It sees later commits too.
@@ -44,10 +53,6 @@ impl Cursor {
         Self { reader, segment, scanner: None, offset, group: None, reached, held: None, from }
     }
 
-    pub(crate) fn at_segment(reader: Reader, segment: Arc<Segment>) -> Self {
-        Self::at_seq(reader, Some(segment), 0)
-    }
-
     /// The lowest `seq` that a later entry may hold.
     pub fn next_seq(&self) -> u64 {
         self.reached.seq.max(self.from)
@@ -58,9 +63,10 @@ impl Cursor {
         loop {
             match self.step()? {
                 Some(Entry::Record(record)) if record.end_seq() <= self.from => {}
-                Some(Entry::Lost(seqs)) if seqs.end <= self.from => {}
-                Some(Entry::Lost(seqs)) => {
-                    return Ok(Some(Entry::Lost(seqs.start.max(self.from)..seqs.end)));
+                Some(Entry::Lost(loss)) if loss.seqs.end <= self.from => {}
+                Some(Entry::Lost(mut loss)) => {
+                    loss.seqs.start = loss.seqs.start.max(self.from);
+                    return Ok(Some(Entry::Lost(loss)));
                 }
                 entry => return Ok(entry),
             }
@@ -77,8 +83,18 @@ impl Cursor {
             let resume = if let Some(group) = self.find_group()? {
                 self.offset = group.end_offset();
                 self.group = Some(group);
+                if self.reached.index < group.header.start.index {
+                    self.note_damage();
+                }
                 group.header.start
+            } else if self.segment.as_ref().is_some_and(|segment| segment.is_replaced()) {
+                // What follows it may now lie in its replacement.
+                *self = self.reader.cursor_at(self.next_seq());
+                continue;
             } else if let Some(segment) = following {
+                if self.reached.index < segment.start.index {
+                    self.note_damage();
+                }
                 (self.scanner, self.offset) = (None, 0);
                 self.segment.insert(segment).start
             } else if end.index > self.reached.index {
@@ -87,8 +103,8 @@ impl Cursor {
                 return Ok(None);
             };
             if resume.index > self.reached.index || resume.seq > self.reached.seq {
-                self.reached.index = resume.index;
-                return Ok(Some(self.lose_up_to(resume.seq)));
+                let groups = std::mem::replace(&mut self.reached.index, resume.index)..resume.index;
+                return Ok(Some(self.lose_up_to(resume.seq, groups)));
             }
         }
     }
@@ -102,24 +118,30 @@ impl Cursor {
             None => scanner.next_record(group)?,
         };
         if !std::mem::replace(&mut group.is_intact, true) {
-            let resume = record.as_ref().map_or(group.header.next_seq, |record| record.seq);
+            let resume = record.as_ref().map_or(group.header.end.seq, |record| record.seq);
+            let groups = group.header.start.index..group.header.end.index;
             self.held = record;
-            return Ok(Some(self.lose_up_to(resume)));
+            self.note_damage();
+            return Ok(Some(self.lose_up_to(resume, groups)));
         }
         match &record {
             Some(record) => self.reached.seq = record.end_seq(),
             None => {
-                self.reached = group.header.end();
+                self.reached = group.header.end;
                 self.group = None;
             }
         }
         Ok(record.map(Entry::Record))
     }
 
-    fn lose_up_to(&mut self, seq: u64) -> Entry {
+    fn note_damage(&self) {
+        self.segment.iter().for_each(|segment| segment.note_damage());
+    }
+
+    fn lose_up_to(&mut self, seq: u64, groups: Range<u64>) -> Entry {
         let first = self.reached.seq;
         self.reached.seq = first.max(seq);
-        Entry::Lost(first..self.reached.seq)
+        Entry::Lost(Loss { seqs: first..self.reached.seq, groups })
     }
 
     /// The segment after this one, and the end of the journal.

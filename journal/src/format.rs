@@ -4,7 +4,7 @@
 //! segment = group*
 //! group   = header record* zeros          one write and one sync, padded to whole blocks
 //! header  = checksum:u32 "HLJG" version:u32 length:u32 padded_length:u32
-//!           term:u64 index:u64 first_seq:u64 next_seq:u64
+//!           term:u64 index:u64 first_seq:u64 next_index:u64 next_seq:u64
 //! record  = checksum:u32 length:u32 seq:u64 span:u32 bytes
 //! ```
 //!
@@ -24,7 +24,7 @@ pub(crate) const VERSION: u32 = 1;
 
 pub(crate) const CHECKSUM_BYTES: usize = 4;
 pub(crate) const GROUP_MAGIC: &[u8; 4] = b"HLJG";
-pub(crate) const GROUP_HEADER_BYTES: usize = 52;
+pub(crate) const GROUP_HEADER_BYTES: usize = 60;
 pub(crate) const RECORD_HEADER_BYTES: usize = 20;
 
 /// A place between two groups.
@@ -88,19 +88,16 @@ pub(crate) struct GroupHeader {
     pub length: u32,
     pub padded_length: u32,
     pub start: Point,
-    pub next_seq: u64,
+    /// One index on, unless the group stands for others that were rewritten.
+    pub end: Point,
 }
 
 impl GroupHeader {
-    pub fn end(&self) -> Point {
-        Point { index: self.start.index + 1, seq: self.next_seq }
-    }
-
     pub fn encode(&self, place: Place, out: &mut [u8]) {
         let mut fields = &mut out[CHECKSUM_BYTES..];
         fields.put_slice(GROUP_MAGIC);
         [VERSION, self.length, self.padded_length].iter().for_each(|n| fields.put_u32_le(*n));
-        [0, self.start.index, self.start.seq, self.next_seq]
+        [0, self.start.index, self.start.seq, self.end.index, self.end.seq]
             .iter()
             .for_each(|n| fields.put_u64_le(*n));
         place.sign(&mut out[..GROUP_HEADER_BYTES]);
@@ -115,8 +112,8 @@ impl GroupHeader {
         check_version(fields.get_u32_le())?;
         let (length, padded_length) = (fields.get_u32_le(), fields.get_u32_le());
         let _term = fields.get_u64_le();
-        let start = Point { index: fields.get_u64_le(), seq: fields.get_u64_le() };
-        let header = Self { length, padded_length, start, next_seq: fields.get_u64_le() };
+        let mut point = || Point { index: fields.get_u64_le(), seq: fields.get_u64_le() };
+        let header = Self { length, padded_length, start: point(), end: point() };
         Ok((GROUP_HEADER_BYTES as u32..=padded_length).contains(&length).then_some(header))
     }
 }

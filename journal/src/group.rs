@@ -23,17 +23,11 @@ impl GroupBuffer {
     }
 
     /// Pads the group to whole blocks, so that the next write never touches a synced one.
-    pub fn finish(
-        &mut self,
-        place: Place,
-        start: Point,
-        next_seq: u64,
-        block: usize,
-    ) -> GroupHeader {
+    pub fn finish(&mut self, place: Place, start: Point, end: Point, block: usize) -> GroupHeader {
         let length = self.bytes.len().max(GROUP_HEADER_BYTES);
         let padded = length.next_multiple_of(block);
         let padded_length = u32::try_from(padded).expect("a group is under 4 GiB");
-        let header = GroupHeader { length: length as u32, padded_length, start, next_seq };
+        let header = GroupHeader { length: length as u32, padded_length, start, end };
         self.bytes.resize(padded);
         header.encode(place, &mut self.bytes);
         header

@@ -9,11 +9,15 @@
 //! | `format` | The bytes of a group and of a record |
 //! | `group` | Gathering records for one write |
 //! | `writer` | [`Journal`]: append, commit, roll |
+//! | `segment` | One file, and its name |
 //! | `catalog` | [`Reader`]: which segments exist, and how far they are committed |
 //! | `scanner` | Verified reads within one segment |
 //! | `cursor` | [`Cursor`]: reading on across segments and damage |
 //! | `seal` | The file that vouches for the last group |
 //! | `recovery` | Telling a torn tail from damage |
+//! | `rewrite` | Thinning and merging old segments |
+//! | `reserve` | Room kept for when the disk fills |
+//! | `backup` | Copying a journal that is in use |
 //!
 //! ```
 //! use holdline_journal::{Entry, Journal, storage::MemoryStorage};
@@ -26,18 +30,26 @@
 //! # Ok::<(), std::io::Error>(())
 //! ```
 
+mod backup;
 mod catalog;
 mod cursor;
 mod format;
 mod group;
 mod recovery;
+mod reserve;
+mod rewrite;
 mod scanner;
 mod seal;
+mod segment;
 pub mod storage;
 mod writer;
 
-pub use catalog::{Reader, Segment};
-pub use cursor::{Cursor, Entry};
+pub use backup::back_up;
+pub use catalog::{Reader, exists};
+pub use cursor::{Cursor, Entry, Loss};
 pub use format::Record;
 pub use recovery::Recovery;
+pub use reserve::{is_full, keep_reserve};
+pub use rewrite::Sieve;
+pub use segment::Segment;
 pub use writer::Journal;

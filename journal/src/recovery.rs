@@ -6,10 +6,11 @@
 use std::io;
 use std::sync::Arc;
 
-use crate::catalog::{Catalog, Segment};
+use crate::catalog::{Catalog, Reader, list_segments};
 use crate::format::Point;
 use crate::scanner::{Group, Scanner};
-use crate::seal::{Seal, SealFile};
+use crate::seal::{FILE_NAME as SEAL, Seal, SealFile};
+use crate::segment::Segment;
 use crate::storage::{AlignedBuffer, Storage};
 
 /// The `seq`s to pass over when the end of the log is gone and no seal says where it was. It is
@@ -45,19 +46,25 @@ struct Tail {
     unused_seq: u64,
 }
 
-pub(crate) fn recover(storage: &dyn Storage) -> io::Result<Recovered> {
-    let mut segments: Vec<_> = (storage.list()?.iter())
-        .filter_map(|(name, bytes)| Segment::from_file(name, *bytes).map(Arc::new))
-        .collect();
-    segments.sort_by_key(|segment| segment.start.index);
-    let mut seal_file = SealFile::open(storage)?;
-    let unsealed = Seal { end: Point::ORIGIN, unused_seq: Point::ORIGIN.seq, is_closed: false };
-    let seal = seal_file.seal.unwrap_or(unsealed);
-    storage.sync()?;
+/// What the files say, before anything is changed.
+struct Findings {
+    segments: Vec<Arc<Segment>>,
+    leftovers: Vec<String>,
+    tail: Tail,
+    end: Point,
+    unused_seq: u64,
+    report: Recovery,
+}
 
-    let newest = segments.last().cloned();
-    let tail = match &newest {
-        Some(segment) => find_tail(&mut Scanner::open(storage, segment.clone())?, seal.end)?,
+fn examine(storage: &dyn Storage, seal: Option<Seal>) -> io::Result<Findings> {
+    let seal = seal.unwrap_or(Seal {
+        end: Point::ORIGIN,
+        unused_seq: Point::ORIGIN.seq,
+        is_closed: false,
+    });
+    let (segments, leftovers) = list_segments(storage)?;
+    let tail = match segments.last() {
+        Some(newest) => find_tail(&mut Scanner::open(storage, newest.clone())?, seal.end)?,
         None => Tail::at(Point::ORIGIN),
     };
     let lost_end = tail.end.index < seal.end.index;
@@ -67,21 +74,45 @@ pub(crate) fn recover(storage: &dyn Storage) -> io::Result<Recovered> {
         unused_seq += UNKNOWN_LOSS_SEQS;
         end.seq = unused_seq;
     }
+    let torn_bytes = if lost_end { 0 } else { tail.torn_bytes };
+    let report = Recovery { torn_bytes, lost_end, surviving_seq: end.seq };
+    Ok(Findings { segments, leftovers, tail, end, unused_seq, report })
+}
+
+impl Reader {
+    /// Reads the journal in `storage` as opening it would find it, and changes nothing.
+    pub fn inspect(storage: Arc<dyn Storage>) -> io::Result<(Self, Recovery)> {
+        let seal = match storage.open(SEAL) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+            file => SealFile::read(file?)?.seal,
+        };
+        let Findings { mut segments, tail, end, report, .. } = examine(&*storage, seal)?;
+        if let Some(newest) = segments.last().filter(|_| !report.lost_end) {
+            newest.set_bytes(tail.end_offset.min(newest.bytes()));
+            segments.pop_if(|newest| newest.bytes() == 0);
+        }
+        Ok((Self::new(storage, Catalog { segments, end }), report))
+    }
+}
+
+pub(crate) fn recover(storage: &dyn Storage) -> io::Result<Recovered> {
+    let mut seal_file = SealFile::read(storage.create(SEAL)?)?;
+    let Findings { mut segments, leftovers, tail, end, unused_seq, report } =
+        examine(storage, seal_file.seal)?;
+    storage.sync()?;
+    leftovers.iter().try_for_each(|name| storage.remove(name))?;
 
     // The order lets a crash at any step recover to the same result: the tail is durable before
     // the seal vouches for it, and the seal holds the skipped `seq`s before their evidence is cut.
-    if let (Some(segment), Some(group)) = (&newest, tail.unsynced) {
-        write_again(storage, segment, group)?;
+    if let (Some(newest), Some(group)) = (segments.last(), tail.unsynced) {
+        write_again(storage, newest, group)?;
     }
     seal_file.write(Seal { end, unused_seq, is_closed: false })?;
-    let mut torn_bytes = 0;
-    if let Some(segment) = newest.filter(|_| !lost_end) {
-        torn_bytes = tail.torn_bytes;
-        if !cut(storage, &segment, tail.end_offset)? {
-            segments.pop();
-        }
+    if let Some(newest) = segments.last().filter(|_| !report.lost_end)
+        && !cut(storage, newest, tail.end_offset)?
+    {
+        segments.pop();
     }
-    let report = Recovery { torn_bytes, lost_end, surviving_seq: end.seq };
     Ok(Recovered { catalog: Catalog { segments, end }, seal_file, unused_seq, report })
 }
 
@@ -95,7 +126,7 @@ fn find_tail(scanner: &mut Scanner, sealed: Point) -> io::Result<Tail> {
     let mut tail = Tail::at(scanner.segment.start);
     let mut last = None;
     while let Some(group) = scanner.find_group(tail.end_offset)? {
-        (tail.end, tail.end_offset) = (group.header.end(), group.end_offset());
+        (tail.end, tail.end_offset) = (group.header.end, group.end_offset());
         last = Some(group);
     }
     let claimed_seq = tail.end.seq;

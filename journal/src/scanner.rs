@@ -6,10 +6,10 @@ use std::sync::Arc;
 use bytes::Bytes;
 use memchr::memmem;
 
-use crate::catalog::Segment;
 use crate::format::{
     CHECKSUM_BYTES, GROUP_HEADER_BYTES, GROUP_MAGIC, GroupHeader, RECORD_HEADER_BYTES, Record,
 };
+use crate::segment::Segment;
 use crate::storage::{BAD_BLOCK_ERROR, BLOCK_BYTES, File, Storage};
 
 /// Reads start small, for a look at one record, and grow to what keeps a disk busy.

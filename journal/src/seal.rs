@@ -13,9 +13,9 @@ use std::io;
 use bytes::{Buf, BufMut};
 
 use crate::format::{CHECKSUM_BYTES, Place, Point, VERSION, check_version};
-use crate::storage::{AlignedBuffer, BLOCK_BYTES, File, Storage};
+use crate::storage::{AlignedBuffer, BLOCK_BYTES, File};
 
-const FILE_NAME: &str = "seal";
+pub(crate) const FILE_NAME: &str = "seal";
 const MAGIC: &[u8; 4] = b"HLJS";
 const SLOT_BYTES: usize = 45;
 
@@ -41,8 +41,8 @@ fn slot_place(counter: u64) -> Place {
 }
 
 impl SealFile {
-    pub fn open(storage: &dyn Storage) -> io::Result<Self> {
-        let mut this = Self { file: storage.create(FILE_NAME)?, counter: 0, seal: None };
+    pub fn read(file: Box<dyn File>) -> io::Result<Self> {
+        let mut this = Self { file, counter: 0, seal: None };
         for place in [slot_place(0), slot_place(1)] {
             let slot = this.file.read_at(place.offset, SLOT_BYTES)?;
             let fields = place.verify(&slot).filter(|_| slot.len() == SLOT_BYTES);

@@ -3,11 +3,13 @@
 use std::io;
 use std::sync::Arc;
 
-use crate::catalog::{Reader, Segment};
+use crate::catalog::Reader;
 use crate::format::Point;
 use crate::group::GroupBuffer;
 use crate::recovery::{Recovered, Recovery, recover};
+use crate::reserve::{is_full, with_room};
 use crate::seal::{Seal, SealFile};
+use crate::segment::Segment;
 use crate::storage::{File, Storage};
 
 /// A small group that grows the file also writes zeros ahead, as many as the segment has bytes, up
@@ -18,7 +20,8 @@ const SMALL_GROUP_BYTES: u64 = 32 * 1024;
 
 /// The one writer of a journal.
 ///
-/// After any error it refuses all further work. A failed sync cannot be retried, since the system
+/// A commit that finds the disk [full](crate::is_full) keeps its group, and may be tried again. After
+/// any other error the journal refuses all further work. A failed sync cannot be retried, since the system
 /// may have dropped the data; opening the journal again finds out what survived.
 pub struct Journal {
     reader: Reader,
@@ -38,12 +41,13 @@ impl Journal {
     ///
     /// Appends go to a new segment with a new salt, so nothing that was cut can come back to life.
     pub fn open(storage: Arc<dyn Storage>) -> io::Result<(Self, Recovery)> {
-        let Recovered { catalog, seal_file, unused_seq, report } = recover(&*storage)?;
+        let Recovered { catalog, seal_file, unused_seq, report } =
+            with_room(&*storage, || recover(&*storage))?;
         let end = catalog.end;
         let journal = Self {
             reader: Reader::new(storage, catalog),
             seal_file,
-            segment: Arc::new(Segment::new(end)),
+            segment: Arc::new(Segment::new(end, None)),
             file: None,
             file_bytes: 0,
             group: GroupBuffer::default(),
@@ -103,7 +107,7 @@ impl Journal {
             if journal.file_bytes > journal.segment.bytes() {
                 file.truncate(journal.segment.bytes())?;
             }
-            (journal.segment, journal.file_bytes) = (Arc::new(Segment::new(journal.end)), 0);
+            (journal.segment, journal.file_bytes) = (Arc::new(Segment::new(journal.end, None)), 0);
             Ok(())
         })
     }
@@ -127,30 +131,40 @@ impl Journal {
 
     fn write_seal(&mut self, is_closed: bool) -> io::Result<()> {
         let seal = Seal { end: self.end, unused_seq: self.next_seq, is_closed };
-        self.guarded(|journal| journal.seal_file.write(seal))
+        self.guarded(|journal| journal.seal_file.write(seal).map_err(past_retrying))
     }
 
     fn write_group(&mut self) -> io::Result<()> {
         let storage = &self.reader.storage;
         let (offset, block) = (self.segment.bytes(), storage.block_bytes());
-        let header = self.group.finish(self.segment.place(offset), self.end, self.next_seq, block);
+        let (length, end) =
+            (self.group.len(), Point { index: self.end.index + 1, seq: self.next_seq });
+        let header = self.group.finish(self.segment.place(offset), self.end, end, block);
         let end_offset = offset + u64::from(header.padded_length);
         let mut write_end = end_offset;
         if block > 1 && end_offset > self.file_bytes && end_offset - offset <= SMALL_GROUP_BYTES {
             write_end += offset.min(ZERO_AHEAD_BYTES);
         }
 
-        let file = match &mut self.file {
-            Some(file) => file,
-            empty => empty.insert(storage.create(&self.segment.name())?),
-        };
-        file.write_at(offset, self.group.filled_to((write_end - offset) as usize))?;
-        file.sync()?;
+        let written = with_room(&**storage, || {
+            let file = match &mut self.file {
+                Some(file) => file,
+                empty => empty.insert(storage.create(&self.segment.name())?),
+            };
+            let blocks = self.group.filled_to((write_end - offset) as usize);
+            // A second try does without the zeros.
+            file.write_at(offset, blocks).inspect_err(|_| write_end = end_offset)
+        });
+        if let Err(error) = written {
+            self.group.filled_to(length);
+            return Err(error);
+        }
+        self.file.as_mut().expect("it was just written").sync().map_err(past_retrying)?;
         self.group.clear();
         self.file_bytes = self.file_bytes.max(write_end);
-        self.end = header.end();
+        self.end = end;
         if offset == 0 {
-            storage.sync()?;
+            storage.sync().map_err(past_retrying)?;
             // Without this, a missing newest segment could go unnoticed.
             self.seal()?;
         }
@@ -169,6 +183,11 @@ impl Journal {
         if self.has_failed {
             return Err(io::Error::other("an earlier write or sync failed"));
         }
-        work(self).inspect_err(|_| self.has_failed = true)
+        work(self).inspect_err(|error| self.has_failed = !is_full(error))
     }
+}
+
+/// Hides the kind of an error from a sync, which may say "full" and yet must never be retried.
+fn past_retrying(error: io::Error) -> io::Error {
+    io::Error::other(error)
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 use holdline_journal::storage::{DirectoryError, DiskStorage, SimulatedDisk, Storage};
-use holdline_journal::{Entry, Journal, Record};
+use holdline_journal::{Entry, Journal, Record, Sieve, back_up, is_full, keep_reserve};
 
 fn append_group(journal: &mut Journal, random: &mut Rng) -> Vec<Record> {
     (0..random.usize(1..5))
@@ -25,7 +25,7 @@ fn read_from(journal: &Journal, seq: u64) -> (Vec<Record>, Vec<Range<u64>>) {
     while let Some(entry) = cursor.read().unwrap() {
         match entry {
             Entry::Record(record) => records.push(record),
-            Entry::Lost(seqs) => lost.push(seqs),
+            Entry::Lost(loss) => lost.push(loss.seqs),
         }
     }
     (records, lost)
@@ -167,7 +167,7 @@ fn a_real_directory_reads_back_from_any_seq_with_and_without_direct_io() {
 }
 
 #[test]
-fn a_cursor_at_the_end_sees_later_commits_and_reports_removed_segments() {
+fn a_cursor_at_the_end_sees_later_commits() {
     let mut random = Rng::with_seed(2);
     let (mut journal, _) = filled(Arc::new(SimulatedDisk::new(2)), &mut random);
     let mut cursor = journal.reader().cursor_at(journal.next_seq());
@@ -180,8 +180,98 @@ fn a_cursor_at_the_end_sees_later_commits_and_reports_removed_segments() {
             assert_eq!(cursor.read().unwrap(), Some(Entry::Record(record)));
         }
     }
+}
+
+/// Keeps the records whose `seq` is even.
+struct Even;
+
+impl Sieve for Even {
+    fn may_need(&self, _: &Range<u64>) -> bool {
+        true
+    }
+
+    fn sift(&self, record: Record) -> std::io::Result<Option<(u32, bytes::Bytes)>> {
+        Ok(record.seq.is_multiple_of(2).then_some((record.span, record.bytes)))
+    }
+}
+
+#[test]
+fn a_rewrite_is_all_or_nothing_at_a_power_cut_and_cursors_read_on_through_it() {
+    let mut rewritten = 0;
+    for seed in 0..300 {
+        let mut random = Rng::with_seed(seed);
+        let disk = SimulatedDisk::new(seed);
+        let (journal, written) = filled(Arc::new(disk.clone()), &mut random);
+        let segments = journal.reader().segments();
+        let is_kept = |record: &&Record| {
+            record.seq.is_multiple_of(2) || record.seq >= segments[2].first_seq()
+        };
+        let thinned = Vec::from_iter(written.iter().filter(is_kept).cloned());
+        let mut cursor = journal.reader().cursor_at(1);
+        let mut seen = Vec::from_iter(cursor.read().unwrap());
+
+        disk.fail_after(random.u64(..14));
+        let is_done = journal.reader().rewrite(&segments[..2], &Even).is_ok();
+        seen.extend(std::iter::from_fn(|| cursor.read().unwrap()));
+        assert!(seen.iter().all(|entry| matches!(entry, Entry::Record(_))), "seed {seed}");
+        assert!(
+            thinned.iter().all(|kept| seen.contains(&Entry::Record(kept.clone()))),
+            "seed {seed}"
+        );
+
+        let disk = disk.after_power_loss();
+        let (found, lost) = read_from(&Journal::open(Arc::new(disk.clone())).unwrap().0, 1);
+        assert!(
+            lost.is_empty() && (found == thinned || (found == written && !is_done)),
+            "seed {seed}"
+        );
+        assert_eq!(disk.list().unwrap().len(), if found == thinned { 3 } else { 4 }, "seed {seed}");
+        rewritten += usize::from(found == thinned);
+    }
+    assert!((50..250).contains(&rewritten), "{rewritten}");
+}
+
+#[test]
+fn a_rewrite_keeps_a_loss_on_record_and_the_damaged_file_aside() {
+    let disk = SimulatedDisk::new(0);
+    let (journal, _) = filled(Arc::new(disk.clone()), &mut Rng::with_seed(0));
     let segments = journal.reader().segments();
-    journal.reader().remove(&segments[0]).unwrap();
-    let first = journal.reader().cursor_at(3).read().unwrap();
-    assert_eq!(first, Some(Entry::Lost(3..segments[1].first_seq())));
+    disk.damage(&segments[1].name(), |bytes| bytes[0] ^= 1);
+    let (_, lost) = read_from(&journal, 1);
+    journal.reader().rewrite(&segments[..2], &Even).unwrap();
+    assert_eq!((read_from(&journal, 1).1, lost.len()), (lost, 1));
+    assert!(disk.open(&format!("{}.damaged", segments[1].name())).is_ok());
+}
+
+#[test]
+fn a_full_disk_uses_up_the_reserve_and_then_lets_the_commit_be_tried_again() {
+    let disk = SimulatedDisk::new(0);
+    let mut random = Rng::with_seed(0);
+    let (mut journal, mut written) = filled(Arc::new(disk.clone()), &mut random);
+    journal.roll().unwrap();
+    assert!(keep_reserve(&disk, 200_000).unwrap());
+    disk.leave_free(Some(0));
+    let mut commits = 0;
+    let error = loop {
+        written.extend(append_group(&mut journal, &mut random));
+        match journal.commit() {
+            Ok(()) => commits += 1,
+            Err(error) => break error,
+        }
+    };
+    assert!(commits > 0 && is_full(&error) && !keep_reserve(&disk, 200_000).unwrap());
+    disk.leave_free(None);
+    written.extend(append_group(&mut journal, &mut random));
+    journal.commit().unwrap();
+    let (journal, _) = Journal::open(Arc::new(disk.after_power_loss())).unwrap();
+    assert!(read_from(&journal, 1) == (written, vec![]));
+}
+
+#[test]
+fn a_backup_of_an_open_journal_holds_every_commit() {
+    let (disk, copy) = (SimulatedDisk::new(0), SimulatedDisk::new(1));
+    let (_open, written) = filled(Arc::new(disk.clone()), &mut Rng::with_seed(0));
+    back_up(&disk, &copy).unwrap();
+    let (journal, _) = Journal::open(Arc::new(copy.after_power_loss())).unwrap();
+    assert!(read_from(&journal, 1) == (written, vec![]));
 }

@@ -31,6 +31,7 @@ codes! {
     103 STORAGE_FAILED "the broker's storage failed"
     104 TOO_MANY_CONNECTIONS "the broker has too many connections"
     105 UNKNOWN_PUBLISHER "the broker does not know this publisher"
+    106 SUBSCRIPTION_MOVED "the subscription was moved to another position"
     200 NOT_HOLDLINE "the peer does not speak Holdline's protocol"
     201 UNSUPPORTED_VERSION "the peer speaks another version of the protocol"
     202 FRAME_TOO_LARGE "a frame is too large"
@@ -40,14 +41,26 @@ codes! {
     206 INVALID_TOPIC "a topic is invalid"
     207 INVALID_FILTER "a filter is invalid"
     208 TOO_MANY_FILTERS "there are too many filters"
+    209 INVALID_NAME "a subscription's name is invalid"
+    210 NO_SUCH_SUBSCRIPTION "the subscription does not exist, or was deleted"
+    211 TOO_MANY_SUBSCRIPTIONS "the broker has too many named subscriptions"
+    212 FILTER_IN_USE "a connected subscriber uses the filter"
+    213 NO_SUCH_FILTER "the subscription has no such filter"
+    214 FOREIGN_POSITION "the position is from another log"
     300 RESERVED_TOPIC "topics under `$sys/` are the broker's own"
     301 EVENT_TOO_LARGE "the event is too large"
+    302 TOO_MANY_RETAINED "the broker has no room for another retained event"
 }
 
 impl ErrorCode {
     /// Whether the same request may succeed later.
     pub fn is_temporary(self) -> bool {
         (100..200).contains(&self.0)
+    }
+
+    /// Whether it refuses what a subscriber or a command asked, and not the connection itself.
+    pub fn is_about_subscription(self) -> bool {
+        (Self::INVALID_FILTER.0..=Self::FOREIGN_POSITION.0).contains(&self.0)
     }
 
     /// This code with particulars.

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{ErrorCode, ProtocolError};
 use crate::limits::{DELIVERY_OVERHEAD_BYTES, MAX_BROKER_FRAME_BYTES, MAX_CLIENT_FRAME_BYTES};
+use crate::named::{Command, Name, Subscription};
 use crate::position::{Gap, Position, Start};
 
 /// What one side of a connection sends.
@@ -19,7 +20,7 @@ pub trait Frame: Serialize + DeserializeOwned {
     fn batch_mut(&mut self) -> Option<&mut Bytes>;
 }
 
-/// What a client sends: `Hello`, then `Register` or `Subscribe`, which fixes its role.
+/// What a client sends: `Hello`, then `Register`, `Subscribe` or `Manage`, which fixes its role.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ClientFrame {
     /// Opens the connection.
@@ -43,6 +44,15 @@ pub enum ClientFrame {
     Credit(u32),
     /// Renews the lease, and asks for `Reached`.
     Probe,
+    /// Acknowledges events of a named subscription.
+    Ack(Ack),
+    /// Gives up a name. The broker answers `Done` once all acknowledgements are on disk.
+    Release {
+        /// The highest `seq` that the application was ever handed in this tenure.
+        handed_through: u64,
+    },
+    /// Makes this a connection for one command.
+    Manage(Command),
 }
 
 /// What a broker sends.
@@ -56,9 +66,11 @@ pub enum BrokerFrame {
     Registered {
         /// The number of the first batch that the broker does not have.
         next: u64,
+        /// Whether the broker had lost track of this id, and so will mark the batches in doubt.
+        was_forgotten: bool,
     },
-    /// Answers `Register`: the broker has lost track of this id, so the client needs a new one.
-    Forgotten,
+    /// Says, in place of `Subscribed` and `Reached`, that another client holds the name.
+    StandingBy,
     /// A batch is on disk.
     Confirm(Receipt),
     /// The broker is alive, and this is why it has not confirmed yet.
@@ -78,6 +90,19 @@ pub enum BrokerFrame {
     FilterRemoved,
     /// Answers `Probe`: all that matches up to this `seq` has been sent.
     Reached(u64),
+    /// Events that matched were left out: they had expired, or were in a gap.
+    Passed {
+        /// How many had expired.
+        expired: u32,
+        /// All that matches up to this `seq` has been sent or accounted for.
+        through: u64,
+    },
+    /// Answers `Ack`, once it is on disk.
+    Acked,
+    /// One subscription, in answer to a command.
+    Listed(Subscription),
+    /// Ends the answer to `Manage` or `Release`.
+    Done,
 }
 
 /// A random name that a client gives itself or its stream of batches.
@@ -115,10 +140,12 @@ pub struct Register {
     pub claim: Claim,
     /// The id under which batches are numbered.
     pub publisher: Id,
-    /// Whether a broker has answered `Registered` for this id before.
-    pub resuming: bool,
     /// The client needs no receipt for this batch number or any lower.
     pub settled: u64,
+    /// The highest batch number that may have been sent before.
+    pub sent: u64,
+    /// For an id in an outbox, the milliseconds since it was made. The broker keeps those longer.
+    pub outbox_age: Option<u64>,
 }
 
 /// See [`ClientFrame::Publish`].
@@ -128,22 +155,24 @@ pub struct Publish {
     pub number: u64,
     /// The client needs no receipt for this batch number or any lower.
     pub settled: u64,
-    /// Whether these events may have been stored under an id that the broker then forgot.
-    pub possible_repeat: bool,
+    /// The publisher's clock now, so that expiry does not depend on that clock being right.
+    pub sent_at: u64,
     /// The encoded batch.
     #[serde(skip)]
     pub batch: Bytes,
 }
 
 /// What became of a batch. A resend gets the same receipt.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Receipt {
     /// The batch's number.
     pub number: u64,
-    /// The event at offset `n` has `seq` `first_seq + n`, unless it was refused.
+    /// The event at offset `n` has `seq` `first_seq + n`, unless it is listed below.
     pub first_seq: u64,
     /// The events that were not stored, in order.
     pub refusals: Vec<Refusal>,
+    /// The offsets of events whose idempotency key was known, in order, each with the first `seq`.
+    pub repeats: Vec<(u32, u64)>,
 }
 
 /// One event of a batch that was not stored.
@@ -156,26 +185,34 @@ pub struct Refusal {
 }
 
 /// Why a confirmation is late.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Delay {
     /// A frame is still arriving.
     SlowLink,
     /// The disk has not finished.
     SlowSync,
+    /// The broker has no room, and nothing that it may remove.
+    DiskFull,
+    /// This subscription wants the events, and its backlog has reached its quota.
+    Backlog(Name),
 }
 
 impl fmt::Display for Delay {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(match self {
-            Self::SlowLink => "the link is slow",
-            Self::SlowSync => "the broker's disk is slow",
-        })
+        match self {
+            Self::SlowLink => formatter.write_str("the link is slow"),
+            Self::SlowSync => formatter.write_str("the broker's disk is slow"),
+            Self::DiskFull => formatter.write_str("the broker's disk is full"),
+            Self::Backlog(name) => {
+                write!(formatter, "the backlog of subscription {name} is at its quota")
+            }
+        }
     }
 }
 
 /// See [`ClientFrame::Subscribe`].
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Subscribe {
     /// Where to begin.
     pub start: Start,
@@ -183,6 +220,41 @@ pub struct Subscribe {
     pub filters: Vec<(String, Option<u64>)>,
     /// The first allowance of bytes.
     pub credit: u32,
+    /// What the last `Subscribed` gave, kept up since; zeros at first.
+    pub marks: Marks,
+    /// The name to hold, if any.
+    pub hold: Option<Hold>,
+}
+
+/// What a subscriber carries from one connection to the next, beside its position.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Marks {
+    /// It needs no gap for this `seq` or any lower.
+    pub told_through: u64,
+    /// Below this `seq` it gets retained events only.
+    pub retained_until: u64,
+    /// Names one client's unbroken hold on a name. If it changes, unacknowledged events come anew.
+    pub tenure: u64,
+}
+
+/// A request to hold a named subscription, which is created if need be.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hold {
+    /// The subscription's name.
+    pub name: String,
+    /// Which connection this is.
+    pub claim: Claim,
+    /// Whether this client has stood by, so that the position it was started with may be stale.
+    pub has_stood_by: bool,
+}
+
+/// See [`ClientFrame::Ack`].
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ack {
+    /// First and last `seq` of ranges in which all that was delivered is acknowledged.
+    pub ranges: Vec<(u64, u64)>,
+    /// The highest `seq` of an event in them, or zero.
+    pub last_event: u64,
 }
 
 /// See [`BrokerFrame::Subscribed`].
@@ -195,6 +267,10 @@ pub struct Subscribed {
     pub log_replaced: bool,
     /// For each filter of the request, the lowest `seq` that it applies to.
     pub since: Vec<u64>,
+    /// To be given in the next `Subscribe`.
+    pub marks: Marks,
+    /// An earlier holder of the name may have seen the events up to this `seq`.
+    pub repeats_through: u64,
 }
 
 /// See [`BrokerFrame::Deliver`].
@@ -206,6 +282,8 @@ pub struct Deliver {
     pub stored_at: u64,
     /// Whether a subscriber may have seen these events before.
     pub possible_repeat: bool,
+    /// The time now on the publisher's clock, if any of these events can expire.
+    pub publisher_now: Option<u64>,
     /// The encoded batch.
     #[serde(skip)]
     pub batch: Bytes,

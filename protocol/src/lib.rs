@@ -7,6 +7,7 @@
 //! | [`trie`] | Matching one topic against many filters |
 //! | [`batch`] | The one encoding of events, for wire, disk and delivery |
 //! | [`position`] | Places in the log |
+//! | [`named`] | Named subscriptions, and the commands that manage them |
 //! | [`frame`] | The messages of a connection |
 //! | [`control`] | Their serialisation |
 //! | [`codec`] | Frames to bytes and back |
@@ -23,6 +24,7 @@ pub mod error;
 pub mod frame;
 pub mod limits;
 pub mod link;
+pub mod named;
 pub mod position;
 pub mod topic;
 pub mod trie;

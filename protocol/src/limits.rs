@@ -55,3 +55,13 @@ pub const MIN_DEAD_AFTER_MILLIS: u32 = 100;
 
 /// The longest `dead_after` in milliseconds: an hour. It bounds what a vanished client holds.
 pub const MAX_DEAD_AFTER_MILLIS: u32 = 3_600_000;
+
+/// The longest name of a subscription.
+pub const MAX_NAME_BYTES: usize = 255;
+
+/// The most filters under one name. Each keeps its own acknowledgements.
+pub const MAX_NAMED_FILTERS: usize = 256;
+
+/// The most separate ranges of acknowledged events, in one frame and for one filter. Events beyond
+/// them count as unacknowledged until a hole closes, so at worst they come again.
+pub const MAX_ACKED_RANGES: usize = 1024;

@@ -60,6 +60,8 @@ pub enum Start {
     /// With the first event after this position. If the log is no longer the one that the position
     /// came from, the subscriber gets a gap first.
     After(Position),
+    /// With the retained event of each matching topic, and then as `Now`.
+    Last,
 }
 
 impl From<std::time::SystemTime> for Start {
@@ -80,8 +82,7 @@ pub fn unix_millis(time: std::time::SystemTime) -> u64 {
     time.duration_since(std::time::UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64)
 }
 
-/// A range of the log that a subscriber will not get. Whether any event in it matched the
-/// subscriber's filters can no longer be known.
+/// A range of the log in which a subscriber misses events. Any that survive in it still come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 pub struct Gap {
     /// Why the range is gone.
@@ -90,6 +91,8 @@ pub struct Gap {
     pub first: u64,
     /// The last `seq` of the range.
     pub last: u64,
+    /// Whether the broker knows that some of them matched. If not, the gap is only possible.
+    pub is_certain: bool,
 }
 
 /// Why a range of the log is gone.
@@ -104,14 +107,30 @@ pub enum GapCause {
     /// is gone, and `last` is `u64::MAX`. Delivery goes on in the new log, where the same `seq`s
     /// name other events.
     LogReplaced,
+    /// The named subscription reached its backlog cap, and gave up its oldest events.
+    BacklogCap,
+    /// The named subscription went unused for longer than its idle expiry.
+    IdleExpiry,
 }
 
 impl fmt::Display for Gap {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { cause, first, last } = self;
-        formatter.write_str("events may have been missed: ")?;
+        let Self { cause, first, last, is_certain } = self;
+        formatter.write_str(if *is_certain {
+            "events were missed: "
+        } else {
+            "events may have been missed: "
+        })?;
         match cause {
-            GapCause::Retention => write!(formatter, "retention removed seq {first} to {last}"),
+            GapCause::Retention => {
+                write!(formatter, "retention removed events from seq {first} to {last}")
+            }
+            GapCause::BacklogCap => {
+                write!(formatter, "the backlog cap gave up seq {first} to {last}")
+            }
+            GapCause::IdleExpiry => {
+                write!(formatter, "the subscription had expired from seq {first} to {last}")
+            }
             GapCause::Damage => {
                 write!(formatter, "seq {first} to {last} are damaged on the broker's disk")
             }

@@ -94,8 +94,40 @@ impl Filter {
         &self.0
     }
 
+    /// Whether `topic` matches. To try many filters, use a [`FilterTrie`](crate::trie::FilterTrie).
+    pub fn matches(&self, topic: Topic<'_>) -> bool {
+        compare(&self.0, topic.0, false)
+    }
+
+    /// Whether this matches every topic that `other` does.
+    pub fn covers(&self, other: &Self) -> bool {
+        compare(&self.0, &other.0, false)
+    }
+
+    /// Whether some topic matches both.
+    pub fn overlaps(&self, other: &Self) -> bool {
+        compare(&self.0, &other.0, true)
+    }
+
     pub(crate) fn levels(&self) -> impl Iterator<Item = &str> {
         self.0.split('/')
+    }
+}
+
+/// Walks two filters level by level. The wildcards of `inner` count only if they are `mutual`.
+fn compare(outer: &str, inner: &str, mutual: bool) -> bool {
+    let hides = |wild: &str, other: &str| wild.starts_with(['+', '#']) && other.starts_with('$');
+    if hides(outer, inner) || hides(inner, outer) {
+        return false;
+    }
+    let (mut outer, mut inner) = (outer.split('/'), inner.split('/'));
+    loop {
+        match (outer.next(), inner.next()) {
+            (Some("#"), _) | (None, None) => return true,
+            (_, Some("#")) => return mutual,
+            (Some(one), Some(other)) if one == other || one == "+" || (mutual && other == "+") => {}
+            _ => return false,
+        }
     }
 }
 

@@ -5,6 +5,7 @@ use holdline_protocol::batch::{BatchBuilder, Draft, Field, Metadata, MetadataBui
 use holdline_protocol::codec::{FrameDecoder, FrameEncoder};
 use holdline_protocol::error::ErrorCode;
 use holdline_protocol::frame::*;
+use holdline_protocol::named::{Command, Name, Subscription};
 use holdline_protocol::position::{Epoch, Gap, GapCause, Position, Start};
 use tokio_util::codec::Decoder;
 
@@ -34,16 +35,18 @@ fn client_frames() {
         ClientFrame::Register(Register {
             claim,
             publisher: Id([0xbb; 16]),
-            resuming: true,
             settled: 7,
+            sent: 9,
+            outbox_age: Some(5),
         }),
-        &format!("01 {} 02 {} 01 07", hex(&[0xaa; 16]), hex(&[0xbb; 16])),
+        &format!("01 {} 02 {} 07 09 01 05", hex(&[0xaa; 16]), hex(&[0xbb; 16])),
     );
-    let publish = Publish { number: 251, settled: 250, possible_repeat: false, batch: "B".into() };
-    check(ClientFrame::Publish(publish), "02 fb fb 00 fa 00 42");
+    let publish = Publish { number: 251, settled: 250, sent_at: 6, batch: "B".into() };
+    check(ClientFrame::Publish(publish), "02 fb fb 00 fa 06 42");
     check(ClientFrame::Retire, "03");
     for (start, start_hex) in [
         (Start::Now, "00"),
+        (Start::Last, "05"),
         (Start::Beginning, "01"),
         (Start::Seq(9), "02 09"),
         (Start::UnixMillis(9), "03 09"),
@@ -51,26 +54,58 @@ fn client_frames() {
     ] {
         let filters = vec![("a".into(), Some(0)), ("#".into(), None)];
         check(
-            ClientFrame::Subscribe(Subscribe { start, filters, credit: 100 }),
-            &format!("04 {start_hex} 02 01 61 01 00 01 23 00 64"),
+            ClientFrame::Subscribe(Subscribe {
+                start,
+                filters,
+                credit: 100,
+                ..Subscribe::default()
+            }),
+            &format!("04 {start_hex} 02 01 61 01 00 01 23 00 64 00 00 00 00"),
         );
     }
     check(ClientFrame::AddFilter("a".into()), "05 01 61");
     check(ClientFrame::RemoveFilter("a".into()), "06 01 61");
     check(ClientFrame::Credit(100), "07 64");
     check(ClientFrame::Probe, "08");
+    let hold = Some(Hold { name: "n".into(), claim, has_stood_by: true });
+    let marks = Marks { told_through: 1, retained_until: 2, tenure: 3 };
+    check(
+        ClientFrame::Subscribe(Subscribe { marks, hold, ..Subscribe::default() }),
+        &format!("04 00 00 00 01 02 03 01 01 6e {} 02 01", hex(&[0xaa; 16])),
+    );
+    check(ClientFrame::Ack(Ack { ranges: vec![(1, 5)], last_event: 4 }), "09 01 01 05 04");
+    check(ClientFrame::Release { handed_through: 5 }, "0a 05");
+    let (name, filters) = (|| "n".to_owned(), vec!["a".into()]);
+    for (command, command_hex) in [
+        (Command::List, "00"),
+        (
+            Command::Create {
+                name: name(),
+                filters,
+                start: Start::Now,
+                idle_expiry: Some(7),
+                max_backlog: None,
+            },
+            "01 01 6e 01 01 61 00 01 07 00",
+        ),
+        (Command::Seek(name(), Start::Beginning), "02 01 6e 01"),
+        (Command::RemoveFilter(name(), "a".into()), "03 01 6e 01 61"),
+        (Command::Delete(name()), "04 01 6e"),
+    ] {
+        check(ClientFrame::Manage(command), &format!("0b {command_hex}"));
+    }
 }
 
 #[test]
 fn broker_frames() {
     check(BrokerFrame::Welcome, "00");
     check(BrokerFrame::Error(ErrorCode::TIMED_OUT.because("x")), "01 65 01 78");
-    check(BrokerFrame::Registered { next: 8 }, "02 08");
-    check(BrokerFrame::Forgotten, "03");
+    check(BrokerFrame::Registered { next: 8, was_forgotten: true }, "02 08 01");
+    check(BrokerFrame::StandingBy, "03");
     let refusals = vec![Refusal { offset: 1, code: ErrorCode::RESERVED_TOPIC }];
     check(
-        BrokerFrame::Confirm(Receipt { number: 8, first_seq: 9, refusals }),
-        "04 08 09 01 01 fb 2c 01",
+        BrokerFrame::Confirm(Receipt { number: 8, first_seq: 9, refusals, repeats: vec![(2, 3)] }),
+        "04 08 09 01 01 fb 2c 01 01 02 03",
     );
     check(BrokerFrame::Progress(Delay::SlowLink), "05 00");
     check(BrokerFrame::Progress(Delay::SlowSync), "05 01");
@@ -79,16 +114,50 @@ fn broker_frames() {
             position: POSITION,
             log_replaced: true,
             since: vec![3],
+            marks: Marks::default(),
+            repeats_through: 4,
         }),
-        &format!("06 {POSITION_HEX} 01 01 03"),
+        &format!("06 {POSITION_HEX} 01 01 03 00 00 00 04"),
     );
-    let deliver = Deliver { first_seq: 9, stored_at: 5, possible_repeat: true, batch: "B".into() };
-    check(BrokerFrame::Deliver(deliver), "07 09 05 01 42");
-    check(BrokerFrame::Gap(Gap { cause: GapCause::Retention, first: 2, last: 3 }), "08 00 02 03");
-    check(BrokerFrame::Gap(Gap { cause: GapCause::Damage, first: 2, last: 3 }), "08 01 02 03");
+    let deliver = Deliver {
+        first_seq: 9,
+        stored_at: 5,
+        possible_repeat: true,
+        publisher_now: Some(6),
+        batch: "B".into(),
+    };
+    check(BrokerFrame::Deliver(deliver), "07 09 05 01 01 06 42");
+    check(
+        BrokerFrame::Gap(Gap { cause: GapCause::Retention, first: 2, last: 3, is_certain: false }),
+        "08 00 02 03 00",
+    );
+    check(
+        BrokerFrame::Gap(Gap { cause: GapCause::BacklogCap, first: 2, last: 3, is_certain: true }),
+        "08 03 02 03 01",
+    );
     check(BrokerFrame::FilterAdded { since: 4 }, "09 04");
     check(BrokerFrame::FilterRemoved, "0a");
     check(BrokerFrame::Reached(4), "0b 04");
+    check(BrokerFrame::Passed { expired: 2, through: 4 }, "0c 02 04");
+    check(BrokerFrame::Acked, "0d");
+    let name = Name::try_from("n".to_owned()).unwrap();
+    check(BrokerFrame::Progress(Delay::DiskFull), "05 02");
+    check(BrokerFrame::Progress(Delay::Backlog(name.clone())), "05 03 01 6e");
+    let listed = Subscription {
+        name,
+        filters: vec!["a".into()],
+        acked_through: 2,
+        backlog_events: 3,
+        backlog_bytes: 4,
+        is_counting: false,
+        is_held: true,
+        standbys: 5,
+        has_expired: false,
+        idle_expiry: Some(std::time::Duration::new(6, 7)),
+        max_backlog: Some(8),
+    };
+    check(BrokerFrame::Listed(listed), "0e 01 6e 01 01 61 02 03 04 00 01 05 00 01 06 07 01 08");
+    check(BrokerFrame::Done, "0f");
 }
 
 #[test]

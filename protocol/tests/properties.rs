@@ -72,15 +72,20 @@ fn unpack(batch: &Batch) -> Vec<(u32, Sample)> {
 
 fn frames() -> impl Strategy<Value = Vec<ClientFrame>> {
     let size = prop_oneof![0..300usize, 16_000..17_000usize];
-    let publish = (any::<(u64, u64, bool, u8)>(), size).prop_map(
-        |((number, settled, possible_repeat, byte), size)| {
+    let publish = (any::<(u64, u64, u64, u8)>(), size).prop_map(
+        |((number, settled, sent_at, byte), size)| {
             let batch = (0..size).map(|at| byte.wrapping_add(at as u8)).collect();
-            ClientFrame::Publish(Publish { number, settled, possible_repeat, batch })
+            ClientFrame::Publish(Publish { number, settled, sent_at, batch })
         },
     );
     let subscribe = (any::<u64>(), vec((topic(), any::<Option<u64>>()), 0..4), any::<u32>())
         .prop_map(|(seq, filters, credit)| {
-            ClientFrame::Subscribe(Subscribe { start: Start::Seq(seq), filters, credit })
+            ClientFrame::Subscribe(Subscribe {
+                start: Start::Seq(seq),
+                filters,
+                credit,
+                ..Subscribe::default()
+            })
         });
     let frame = prop_oneof![publish, subscribe, any::<u32>().prop_map(ClientFrame::Credit)];
     vec(frame, 0..8).prop_map(|frames| [vec![ClientFrame::Probe], frames].concat())
@@ -187,6 +192,16 @@ proptest! {
         let mut decoder = FrameDecoder::<ClientFrame>::default();
         while let Ok(Some(_)) = decoder.decode(&mut buffer) {}
         prop_assert!(buffer.capacity() <= capacity);
+    }
+
+    #[test]
+    fn covering_and_overlapping_agree_with_the_rules(one in filter(), other in filter(), topics in vec(topic(), 200)) {
+        for topic in topics {
+            let [first, second] = [&one, &other].map(|filter| matches(filter.as_str(), &topic));
+            prop_assert_eq!(one.matches(Topic::new(&topic).unwrap()), first);
+            prop_assert!(!(first && second) || one.overlaps(&other), "both match {:?}", topic);
+            prop_assert!(first || !second || !one.covers(&other), "only one matches {:?}", topic);
+        }
     }
 
     #[test]

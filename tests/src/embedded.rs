@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use holdline_broker::{Broker, Config, Error, Listener};
-use holdline_client::{Publisher, Start, Subscriber};
+use holdline_client::{Publisher, Start, Subscriber, Subscription, Subscriptions};
 use holdline_journal::storage::SimulatedDisk;
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
@@ -74,6 +74,41 @@ impl Embedded {
     /// A connected publisher with the default settings.
     pub async fn publisher(&self) -> Publisher {
         soon(Publisher::connect(&self.url)).await.unwrap()
+    }
+
+    /// A subscriber with a name and one filter, holding it or standing by.
+    pub async fn named(&self, name: &str, filter: &str, start: impl Into<Start>) -> Subscriber {
+        soon(Subscriber::builder(&self.url).name(name).filter(filter).from(start).connect())
+            .await
+            .unwrap()
+    }
+
+    /// Manages its named subscriptions.
+    pub fn subscriptions(&self) -> Subscriptions {
+        Subscriptions::new(&self.url).timeout(crate::PATIENCE)
+    }
+
+    /// Waits until the subscription of this name meets `condition`.
+    pub async fn until_listed(
+        &self,
+        name: &str,
+        condition: impl Fn(&Subscription) -> bool,
+    ) -> Subscription {
+        soon(async {
+            loop {
+                let mut all = self.subscriptions().list().await.unwrap().into_iter();
+                match all.find(|one| one.name.as_str() == name && condition(one)) {
+                    Some(found) => return found,
+                    None => tokio::time::sleep(crate::millis(10)).await,
+                }
+            }
+        })
+        .await
+    }
+
+    /// The events that a subscription has not acknowledged.
+    pub async fn backlog_of(&self, name: &str) -> u64 {
+        self.until_listed(name, |listed| !listed.is_counting).await.backlog_events
     }
 
     /// A connected subscriber with one filter.

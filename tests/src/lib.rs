@@ -1,4 +1,4 @@
-//! What the tests in `tests/suite` share. They are one program, so that they link once.
+//! What the tests share. Those on real sockets are one program, `tests/suite`, so that they link once.
 //!
 //! | Module | Job |
 //! |---|---|
@@ -7,19 +7,21 @@
 //! | [`raw`] | A peer that speaks frames, or garbage |
 //! | [`numbers`] | A stream of numbered events, and its check |
 //! | [`logs`] | What the code under test logs |
+//! | [`simulation`] | Everything at once, on a simulated clock, network and disk |
 
 pub mod embedded;
 pub mod logs;
 pub mod numbers;
 pub mod process;
 pub mod raw;
+pub mod simulation;
 
 use std::net::{Ipv4Addr, TcpStream};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 /// Far longer than anything here takes. It only turns a hang into a failure.
-pub const PATIENCE: Duration = Duration::from_secs(90);
+pub const PATIENCE: Duration = Duration::from_secs(30);
 
 /// Shorthand for a duration.
 pub const fn millis(count: u64) -> Duration {
@@ -41,6 +43,13 @@ pub fn until(mut condition: impl FnMut() -> bool) -> impl Future<Output = ()> {
             tokio::time::sleep(millis(2)).await;
         }
     })
+}
+
+/// Copies each file of one directory into another.
+pub fn copy_directory(from: &std::path::Path, to: &std::path::Path) {
+    for entry in from.read_dir().unwrap().map(Result::unwrap) {
+        std::fs::copy(entry.path(), to.join(entry.file_name())).unwrap();
+    }
 }
 
 /// A loopback URL that nothing listens on, and that no other test will take while a broker is down.

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use holdline_client::{Error, Event, Publisher, Subscriber};
+use holdline_client::{Error, Event, Gap, GapCause, Publisher, Subscriber};
 
 use crate::soon;
 
@@ -46,7 +46,7 @@ pub async fn next(subscriber: &mut Subscriber) -> Event {
     next_item(subscriber).await.unwrap()
 }
 
-/// Checks that exactly these numbers come next, in order and unmarked.
+/// Checks that exactly these numbers come next, in order and unmarked, and acknowledges them.
 pub async fn expect(subscriber: &mut Subscriber, numbers: Range<u64>) {
     let mut last_seq = 0;
     for expected in numbers {
@@ -54,11 +54,22 @@ pub async fn expect(subscriber: &mut Subscriber, numbers: Range<u64>) {
         assert_eq!(number(&event), expected);
         assert!(event.seq() > last_seq && !event.is_possible_repeat(), "{event:?}");
         last_seq = event.seq();
+        event.ack();
     }
 }
 
 /// Checks that nothing is left to come, by sending one more event and seeing it next.
 pub async fn expect_no_more(publisher: &Publisher, subscriber: &mut Subscriber) {
     soon(publisher.publish(TOPIC, "the end")).await.unwrap();
-    assert_eq!(next(subscriber).await.payload_bytes(), "the end");
+    let event = next(subscriber).await;
+    assert_eq!(event.payload_bytes(), "the end");
+    event.ack();
+}
+
+/// Checks that a gap with this cause comes next.
+pub async fn expect_gap(subscriber: &mut Subscriber, cause: GapCause) -> Gap {
+    match next_item(subscriber).await {
+        Err(Error::Gap(gap)) if gap.cause == cause => gap,
+        other => panic!("{other:?} came for a gap of {cause:?}"),
+    }
 }

@@ -77,6 +77,11 @@ pub async fn run(binary: &str, arguments: &[&str], input: &[u8]) -> Ran {
     tokio::join!(feed, Ran::of(child)).1
 }
 
+/// Runs `holdline` against the broker at `url`.
+pub async fn holdline(url: &str, arguments: &[&str], input: &[u8]) -> Ran {
+    run("holdline", &[&["--url", url], arguments].concat(), input).await
+}
+
 /// Reads `child`'s stderr up to a line that has `words`, and leaves the rest unread.
 pub async fn await_news(child: &mut Child, words: &str) {
     let mut lines = BufReader::with_capacity(1, child.stderr.as_mut().unwrap()).lines();

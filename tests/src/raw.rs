@@ -22,7 +22,7 @@ pub fn hello(dead_after_millis: u32) -> ClientFrame {
 /// Registers a new publisher, on its client's connection of this number.
 pub fn register(id: Id, connection: u64) -> ClientFrame {
     let claim = Claim { client: id, connection };
-    ClientFrame::Register(Register { claim, publisher: id, resuming: false, settled: 0 })
+    ClientFrame::Register(Register { claim, publisher: id, settled: 0, sent: 0, outbox_age: None })
 }
 
 /// A batch of one event.
@@ -34,12 +34,7 @@ pub fn batch(topic: &str, payload: &[u8]) -> Bytes {
 
 /// Publishes any bytes as the batch of this number.
 pub fn publish(number: u64, batch: impl Into<Bytes>) -> ClientFrame {
-    ClientFrame::Publish(Publish {
-        number,
-        settled: 0,
-        possible_repeat: false,
-        batch: batch.into(),
-    })
+    ClientFrame::Publish(Publish { number, settled: 0, sent_at: 0, batch: batch.into() })
 }
 
 /// The bytes of a connection that sends `frames`.

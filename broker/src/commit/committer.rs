@@ -1,33 +1,38 @@
 //! The one writer: gather, write, sync, and only then confirm and deliver.
 
 use std::io;
-use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
-use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
-use tokio::time::{Instant, sleep};
+use holdline_journal::is_full;
+use holdline_journal::storage::spawn_owner;
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::{MissedTickBehavior, interval, sleep};
 
-use super::decide;
-use super::intake::{Intake, Outcome, Replies, Request};
-use super::retention::Retention;
+use super::gate::Gate;
+use super::holds::Holds;
+use super::intake::{Desk, Intake, Request};
+use super::quotas::{Quotas, expire_idle};
 use crate::Config;
-use crate::delivery::{Feed, Stored};
-use crate::limits::{GROUP_BYTES, SEAL_AFTER};
-use crate::log::record::Record;
-use crate::log::{Log, now_millis};
+use crate::delivery::Feed;
+use crate::limits::{GROUP_BYTES, TICK};
+use crate::log::Log;
+use crate::retention::{Retention, Space, Step};
 
 /// Bounds a group whose requests write little or nothing.
 const MAX_GROUP_REQUESTS: usize = 16_384;
 
+/// How often an idle broker logs the time. After a crash, up to this much counts as downtime.
+const IDLE_CLOCK_STEP: Duration = Duration::from_secs(3600);
+
 pub struct Committer {
-    log: Log,
+    desk: Desk,
     feed: Arc<Feed>,
+    gate: Arc<Gate>,
+    quotas: Quotas,
     retention: Retention,
+    space: Space,
     requests: mpsc::UnboundedReceiver<Request>,
-    /// What the pending group will release once it is synced.
-    outcomes: Vec<(Replies, Outcome)>,
-    stored: Vec<Stored>,
-    room: Vec<[OwnedSemaphorePermit; 2]>,
 }
 
 impl Committer {
@@ -36,89 +41,95 @@ impl Committer {
     pub fn start(
         log: Log,
         feed: Arc<Feed>,
-        config: &Config,
-    ) -> (Intake, impl Future<Output = io::Result<()>> + use<>) {
-        let (intake, requests) = Intake::new();
+        config: Config,
+    ) -> (Intake, impl Future<Output = io::Result<()>>) {
+        let gate = Arc::new(Gate::new(config.backlog_quota() / 8));
+        let (intake, requests) = Intake::new(config.intake_bytes(), gate.clone());
+        let is_blocking = config.is_blocking();
         let committer = Self {
-            log,
+            retention: Retention::new(&config),
+            space: Space::new(&config, gate.clone()),
+            desk: Desk { holds: Holds::new(&log, gate.clone()), log, config, stored: Vec::new() },
             feed,
-            retention: Retention::new(config),
+            gate,
+            quotas: Quotas::default(),
             requests,
-            outcomes: Vec::new(),
-            stored: Vec::new(),
-            room: Vec::new(),
         };
         let (report, ended) = oneshot::channel();
-        let work = async move { drop(report.send(committer.run().await)) };
-        if config.is_blocking() {
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build();
-            std::thread::Builder::new()
-                .name("holdline-commit".into())
-                .spawn(move || runtime.expect("a runtime without I/O builds").block_on(work))
-                .expect("the system starts a thread");
-        } else {
-            tokio::spawn(work);
-        }
+        spawn_owner(is_blocking, "holdline-commit", async {
+            drop(report.send(committer.run().await))
+        });
         (intake, async { ended.await.map_err(|_| io::Error::other("the committer panicked"))? })
     }
 
     async fn run(mut self) -> io::Result<()> {
-        let mut seal_due = pin!(sleep(SEAL_AFTER));
+        let served = self.serve().await;
+        // A job has files open, and the lock must not be free while it does.
+        self.retention.abandon_job().await;
+        served?;
+        self.desk.log.note_time(Duration::ZERO);
+        self.desk.log.journal.close()
+    }
+
+    async fn serve(&mut self) -> io::Result<()> {
+        let mut ticks = interval(TICK);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
-            self.retention.enforce(&mut self.log, &self.feed)?;
-            let was_sealed = self.log.journal.is_sealed();
             tokio::select! {
                 biased;
-                () = &mut seal_due, if !was_sealed => self.log.journal.seal()?,
+                _ = ticks.tick() => self.tick()?,
+                done = self.retention.job_done() => self.retention.finish(&mut self.desk.log, done)?,
                 request = self.requests.recv() => match request {
-                    Some(first) => self.commit_group(first)?,
-                    None => return self.log.journal.close(),
+                    Some(first) => self.gather(first),
+                    None => return Ok(()),
                 },
             }
-            if was_sealed {
-                seal_due.as_mut().reset(Instant::now() + SEAL_AFTER);
+            self.quotas.enforce(&mut self.desk, &self.gate);
+            self.commit().await?;
+            // Each decision is durable before the next, and before any file is touched.
+            while self.retention.step(&mut self.desk.log)? == Step::Appended {
+                self.commit().await?;
             }
+            self.space.watch(&self.desk.log, || self.desk.holds.has_any_holder())?;
         }
     }
 
     /// There is no timer here: a group is whatever arrived while the last one was being synced.
-    fn commit_group(&mut self, first: Request) -> io::Result<()> {
-        let now = now_millis();
-        let group_bytes = GROUP_BYTES.min(self.retention.segment_bytes() as usize);
-        self.take(first, now);
-        while self.log.journal.pending_bytes() < group_bytes
-            && self.outcomes.len() < MAX_GROUP_REQUESTS
-            && let Ok(request) = self.requests.try_recv()
-        {
-            self.take(request, now);
+    fn gather(&mut self, first: Request) {
+        first(&mut self.desk);
+        for _ in 1..MAX_GROUP_REQUESTS {
+            let has_room = self.desk.log.journal.pending_bytes() < GROUP_BYTES;
+            match has_room.then(|| self.requests.try_recv()) {
+                Some(Ok(request)) => request(&mut self.desk),
+                _ => return,
+            }
         }
+    }
 
-        self.log.journal.commit()?;
-
-        self.feed.extend(self.stored.drain(..), self.log.journal.next_seq());
-        self.room.clear();
-        for (replies, outcome) in self.outcomes.drain(..) {
-            // A publisher that has gone gets its receipts when it registers again.
-            let _ = replies.send(outcome);
+    fn tick(&mut self) -> io::Result<()> {
+        let Desk { log, holds, .. } = &mut self.desk;
+        if !log.journal.is_sealed() {
+            log.journal.seal()?;
         }
+        log.note_time(IDLE_CLOCK_STEP);
+        holds.end_reservations(log);
+        expire_idle(log, holds);
+        self.retention.tick(log);
+        self.space.look_again();
         Ok(())
     }
 
-    fn take(&mut self, request: Request, now: u64) {
-        match request {
-            Request::Register(register, replies) => {
-                self.outcomes.push((replies, decide::register(&mut self.log, register)));
+    async fn commit(&mut self) -> io::Result<()> {
+        let Desk { log, stored, .. } = &mut self.desk;
+        while let Err(error) = log.journal.commit() {
+            if !is_full(&error) || self.requests.is_closed() {
+                return Err(error);
             }
-            Request::Publish(submission, replies, room) => {
-                let (outcome, stored) = decide::publish(&mut self.log, submission, now);
-                self.outcomes.push((replies, outcome));
-                self.stored.extend(stored);
-                self.room.push(room);
-            }
-            Request::Retire(publisher) => _ = self.log.append(Record::Retired(publisher), None),
-            Request::FindTime(time, reply) => {
-                let _ = reply.send(self.log.state().timeline.stretch_for(time));
-            }
+            self.space.note_full();
+            sleep(TICK).await;
         }
+        self.feed.extend(stored.drain(..), log);
+        log.release_replies();
+        Ok(())
     }
 }

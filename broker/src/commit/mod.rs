@@ -1,12 +1,29 @@
 //! Orders batches, drops resends, and syncs a group at a time.
 //!
-//! Every front end publishes through [`Intake`]. One [`Committer`] takes whatever has gathered
-//! there, writes it, and syncs once. Only then does it confirm or deliver anything.
+//! Every front end goes through [`Intake`]. One [`Committer`] takes whatever has gathered there,
+//! writes it, and syncs once. Only then does it confirm or deliver anything.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `intake`, `lane` | The way in, and a publisher's part of it |
+//! | `gate`, `overdraft`, `quotas` | Who must wait for room |
+//! | `committer` | The loop |
+//! | `publishing`, `holds`, `grant`, `managing` | What each kind of request adds to the log |
 
 mod committer;
-mod decide;
+pub mod gate;
+mod grant;
+mod holds;
 mod intake;
-mod retention;
+mod lane;
+mod managing;
+mod overdraft;
+mod publishing;
+mod quotas;
 
 pub use committer::Committer;
-pub use intake::{Intake, Outcome};
+pub use grant::Grant;
+pub use holds::{Application, HolderRequest, Notice};
+pub use intake::{Intake, Seat};
+pub use lane::{Lane, Outcome};
+pub use managing::{Instruction, Origin};

@@ -1,8 +1,7 @@
-//! One subscriber's filters, and the part of a batch that they want.
+//! One subscriber's filters, and the topics of a batch that they want.
 
 use std::collections::BTreeMap;
 
-use bytes::Bytes;
 use holdline_protocol::topic::{Filter, FilterAllowance, TooManyFilters};
 use holdline_protocol::trie::FilterTrie;
 
@@ -40,35 +39,18 @@ impl Filters {
         Ok(since)
     }
 
-    pub fn remove(&mut self, filter: &Filter) {
-        if self.routes.remove(filter).is_some() {
-            self.trie.remove(filter);
-            self.allowance.give_back(filter);
-        }
+    pub fn remove(&mut self, filter: &Filter) -> bool {
+        self.trie.remove(filter);
+        self.routes.remove(filter).map(|_| self.allowance.give_back(filter)).is_some()
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &Filter> {
-        self.routes.keys()
-    }
-
-    /// The events that match, from `from` on: the batch's own bytes if that is all of them.
-    pub fn select(&self, stored: &Stored, from: u64) -> Option<Bytes> {
-        let Stored { first_seq, batch, .. } = stored;
-        let since = self.since_by_topic(stored);
-        if from <= *first_seq && since.iter().all(|since| since <= first_seq) {
-            return Some(batch.bytes().clone());
-        }
-        if since.iter().all(|since| *since >= stored.end_seq()) {
-            return None;
-        }
-        let wanted = batch.select(|slot| {
-            first_seq + u64::from(slot.offset) >= from.max(since[slot.topic as usize])
-        });
-        wanted.map(|batch| batch.bytes().clone())
+    /// Each filter, with the lowest `seq` that it applies to.
+    pub fn iter(&self) -> impl Iterator<Item = (&Filter, u64)> {
+        self.routes.iter().map(|(filter, (_, since))| (filter, *since))
     }
 
     /// For each topic of the batch, the lowest `seq` at which some filter wants it.
-    fn since_by_topic(&self, stored: &Stored) -> Vec<u64> {
+    pub fn since_by_topic(&self, stored: &Stored) -> Vec<u64> {
         let mut lowest = vec![UNWANTED; stored.batch.topics().len()];
         // Take the shorter walk: over the filters in the shared result, or over the topics.
         let shared = stored.routing.as_ref().filter(|routing| {

@@ -6,10 +6,15 @@
 mod feed;
 mod filters;
 mod history;
+mod open;
 mod router;
+mod scope;
+mod select;
+mod start;
 mod stored;
 mod subscription;
 
 pub use feed::Feed;
+pub use start::resolve;
 pub use stored::Stored;
 pub use subscription::{Delivery, Subscription};

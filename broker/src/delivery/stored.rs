@@ -4,23 +4,24 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use holdline_protocol::batch::Batch;
+use holdline_protocol::position::Gap;
 
 use super::router::Routing;
 use crate::limits::BATCH_OVERHEAD_BYTES;
+use crate::log::record::Stamp;
 
 /// A committed batch.
 pub struct Stored {
     pub(super) first_seq: u64,
-    pub(super) stored_at: u64,
-    pub(super) possible_repeat: bool,
+    pub(super) stamp: Stamp,
     pub(super) batch: Batch,
     /// Which filters matched it when it was committed. Batches from disk have none.
     pub(super) routing: Option<Routing>,
 }
 
 impl Stored {
-    pub fn new(first_seq: u64, stored_at: u64, possible_repeat: bool, batch: Batch) -> Self {
-        Self { first_seq, stored_at, possible_repeat, batch, routing: None }
+    pub fn new(first_seq: u64, stamp: Stamp, batch: Batch) -> Self {
+        Self { first_seq, stamp, batch, routing: None }
     }
 
     pub(super) fn end_seq(&self) -> u64 {
@@ -37,6 +38,24 @@ impl Stored {
 /// The next piece of the log.
 pub(super) enum Piece {
     Batch(Arc<Stored>),
-    /// `seq`s that were removed or are damaged.
-    Missing(Range<u64>),
+    /// Retained events that are already chosen for this subscriber.
+    Retained(Arc<Stored>),
+    Missing(Gap),
+    /// `seq`s that are passed over, after their gap.
+    Skipped(Range<u64>),
+    /// The count of events left out of the batch before.
+    Expired {
+        events: u32,
+        seqs: Range<u64>,
+    },
+}
+
+impl Piece {
+    pub fn first_seq(&self) -> u64 {
+        match self {
+            Self::Batch(stored) | Self::Retained(stored) => stored.first_seq,
+            Self::Missing(gap) => gap.first,
+            Self::Skipped(seqs) | Self::Expired { seqs, .. } => seqs.start,
+        }
+    }
 }

@@ -2,39 +2,57 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::ops::Range;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use holdline_journal::Cursor;
 use holdline_protocol::error::{ErrorCode, ProtocolError};
-use holdline_protocol::frame::{Deliver, Subscribed};
-use holdline_protocol::position::{Gap, GapCause, Position, Start};
+use holdline_protocol::frame::{Deliver, Marks, Subscribed};
+use holdline_protocol::position::{Gap, Position};
 use holdline_protocol::topic::Filter;
-use tracing::error;
 
 use super::feed::{Feed, Live};
 use super::filters::Filters;
-use super::history::Chunk;
+use super::history::{Chunk, unreadable};
 use super::router::Bell;
+use super::scope::Scope;
+use super::select::{Selection, select};
 use super::stored::Piece;
-use crate::commit::Intake;
+use crate::log::horizon::Horizon;
+use crate::log::names::Loss;
 
 pub enum Delivery {
     Events(Deliver),
+    Passed { expired: u32, through: u64 },
     Gap(Gap),
+}
+
+/// Where a subscription begins.
+pub(super) struct Opening {
+    pub from: u64,
+    /// Retained events between `from` and `scan_from`, in order.
+    pub retained: Vec<u64>,
+    pub scan_from: u64,
+    /// `None` applies from now on.
+    pub filters: Vec<(Filter, Option<u64>)>,
+    pub scope: Scope,
+    pub marks: Marks,
 }
 
 pub struct Subscription {
     feed: Arc<Feed>,
     id: u64,
     filters: Filters,
+    scope: Scope,
     bell: Arc<Bell>,
     /// No event below this is wanted, though a batch may begin below it.
     from: u64,
+    /// The subscriber knows of every gap up to this `seq`.
+    told_through: u64,
     /// Taken from the log, and not yet looked at.
     pieces: VecDeque<Piece>,
-    /// The `seq` after those pieces.
+    /// Retained events that are yet to be read. They come after the pieces, and before `fetched`.
+    retained: VecDeque<u64>,
     fetched: u64,
     source: Source,
 }
@@ -46,60 +64,40 @@ enum Source {
     Bell,
     Disk(Box<Cursor>),
     Reading(BoxFuture<'static, io::Result<Chunk>>),
+    /// It gives the pieces, and how many of the retained events they account for.
+    ReadingRetained(BoxFuture<'static, io::Result<(Vec<Piece>, usize)>>),
 }
 
 impl Subscription {
-    pub async fn open(
+    pub(super) fn new(
         feed: Arc<Feed>,
-        intake: &Intake,
-        start: Start,
-        filters: Vec<(Filter, Option<u64>)>,
+        opening: Opening,
     ) -> Result<(Self, Subscribed), ProtocolError> {
-        let (id, head, oldest) = {
-            let mut live = feed.live();
-            live.last_subscriber += 1;
-            (live.last_subscriber, live.head, live.retained_from.max(1))
-        };
-        let mut log_replaced = false;
-        let wanted = match start {
-            Start::Now => head,
-            Start::Beginning => oldest,
-            Start::Seq(seq) => seq.max(1),
-            Start::UnixMillis(time) => match intake.find_time(time).await? {
-                Some(near) => seek_time(&feed, near, time).await.map_err(unreadable)?.min(head),
-                None => head,
-            },
-            Start::After(position) => {
-                let resumption = feed.epochs.resume(position, head);
-                log_replaced = resumption.has_diverged;
-                resumption.next_seq
-            }
-        };
-        // A position never passes the head, so that it can be checked after a restart. A start
-        // beyond the head is kept in the filters.
-        let from = wanted.min(head);
+        let Opening { from, retained, scan_from, filters, scope, marks } = opening;
+        let id = feed.live().new_subscriber_id();
         let mut this = Self {
             feed,
             id,
             filters: Filters::default(),
+            scope,
             bell: Arc::default(),
             from,
+            told_through: marks.told_through,
             pieces: VecDeque::new(),
-            fetched: from,
+            retained: retained.into(),
+            fetched: scan_from,
             source: Source::Tail,
         };
-        let mut applied = Vec::with_capacity(filters.len());
-        for (filter, since) in filters {
-            // In a replaced log, a filter's old `seq` means nothing.
-            let since = since.map(|since| if log_replaced { from } else { since.max(wanted) });
-            applied.push(this.add_filter(filter, since)?);
-        }
-        let subscribed = Subscribed { position: this.position(), log_replaced, since: applied };
-        Ok((this, subscribed))
+        let since = filters.into_iter().map(|(filter, since)| this.add_filter(filter, since));
+        let since = since.collect::<Result<_, _>>()?;
+        let position = this.position();
+        Ok((this, Subscribed { position, log_replaced: false, since, marks, repeats_through: 0 }))
     }
 
-    /// Adds a filter from `since`, or else from now on, and returns that `seq`.
+    /// Adds a filter from `since`, or else from now on, and returns that `seq`. For a `since` that
+    /// has passed, call [`hold_still`](Self::hold_still) before it does.
     pub fn add_filter(&mut self, filter: Filter, since: Option<u64>) -> Result<u64, ProtocolError> {
+        self.scope.filters_changed();
         let mut live = self.feed.live();
         let since = since.unwrap_or(live.head);
         self.filters
@@ -107,35 +105,57 @@ impl Subscription {
             .map_err(|error| ErrorCode::TOO_MANY_FILTERS.because(error))
     }
 
-    pub fn remove_filter(&mut self, filter: &Filter) {
-        self.filters.remove(filter);
+    /// Says whether it was there.
+    pub fn remove_filter(&mut self, filter: &Filter) -> bool {
+        self.scope.filters_changed();
         self.feed.live().router.remove(filter, self.id);
+        self.filters.remove(filter)
+    }
+
+    /// Stops keeping pace with the log until the next call of [`next`](Self::next).
+    pub fn hold_still(&mut self) {
+        if matches!(self.source, Source::Bell) {
+            self.fetched = self.next_to_fetch(&self.feed.live());
+            self.source = Source::Tail;
+        }
     }
 
     /// All that matches up to here has been handed out.
     pub fn position(&self) -> Position {
-        let next = match self.pieces.front() {
-            Some(Piece::Batch(stored)) => stored.first_seq,
-            Some(Piece::Missing(seqs)) => seqs.start,
-            None => self.next_to_fetch(&self.feed.live()),
-        };
+        let in_hand = self.pieces.front().map(Piece::first_seq).or(self.retained.front().copied());
+        let next = in_hand.unwrap_or_else(|| self.next_to_fetch(&self.feed.live()));
         Position { epoch: self.feed.epochs.current(), seq: next.max(self.from) - 1 }
     }
 
     /// The next delivery among the pieces in hand.
     pub fn try_next(&mut self) -> Option<Delivery> {
         loop {
-            let stored = match self.pieces.pop_front()? {
-                Piece::Batch(stored) => stored,
-                Piece::Missing(seqs) => return Some(Delivery::Gap(self.explain(seqs))),
+            let (stored, filtering) = match self.pieces.pop_front()? {
+                Piece::Batch(stored) => (stored, Some((&self.filters, &self.scope))),
+                Piece::Retained(stored) => (stored, None),
+                Piece::Expired { events, seqs } => {
+                    return Some(Delivery::Passed { expired: events, through: seqs.end - 1 });
+                }
+                Piece::Missing(gap) if gap.last <= self.told_through => continue,
+                Piece::Missing(gap) => {
+                    let first =
+                        gap.first.max(std::mem::replace(&mut self.told_through, gap.last) + 1);
+                    return Some(Delivery::Gap(Gap { first, ..gap }));
+                }
+                Piece::Skipped(seqs) => {
+                    self.from = self.from.max(seqs.end);
+                    return Some(Delivery::Passed { expired: 0, through: seqs.end - 1 });
+                }
             };
-            if let Some(batch) = self.filters.select(&stored, self.from) {
-                return Some(Delivery::Events(Deliver {
-                    first_seq: stored.first_seq,
-                    stored_at: stored.stored_at,
-                    possible_repeat: stored.possible_repeat,
-                    batch,
-                }));
+            let Selection { deliver, expired } =
+                select(&stored, self.from, filtering, self.feed.wall_clock);
+            if expired > 0 {
+                let seqs = if deliver.is_some() { stored.end_seq() } else { stored.first_seq }
+                    ..stored.end_seq();
+                self.pieces.push_front(Piece::Expired { events: expired, seqs });
+            }
+            if let Some(deliver) = deliver {
+                return Some(Delivery::Events(deliver));
             }
         }
     }
@@ -152,9 +172,22 @@ impl Subscription {
                 Source::Bell if self.bell.rung_at().is_none() => self.bell.wake.notified().await,
                 Source::Reading(reading) => {
                     let Chunk { pieces, cursor } = reading.await.map_err(unreadable)?;
+                    // Retention decides before it cleans, so this covers all that the read missed.
+                    let horizon = self.feed.live().horizon.clone();
+                    self.note_loss(&horizon);
                     self.pieces.extend(pieces);
-                    self.fetched = cursor.next_seq();
+                    self.fetched = self.fetched.max(cursor.next_seq());
                     self.source = Source::Disk(cursor);
+                }
+                Source::ReadingRetained(reading) => {
+                    let (pieces, accounted) = reading.await.map_err(unreadable)?;
+                    self.pieces.extend(pieces);
+                    self.retained.drain(..accounted);
+                    self.source = Source::Tail;
+                }
+                _ if !self.retained.is_empty() => {
+                    let reading = self.feed.history.read_retained(&self.retained);
+                    self.source = Source::ReadingRetained(Box::pin(reading));
                 }
                 _ => self.fetch(),
             }
@@ -170,15 +203,17 @@ impl Subscription {
 
     /// Takes pieces from the tail if it reaches back far enough, and otherwise starts a disk read.
     fn fetch(&mut self) {
-        let live = self.feed.live();
+        let feed = self.feed.clone();
+        let live = feed.live();
         self.fetched = self.next_to_fetch(&live);
+        self.note_loss(&live.horizon);
         if self.fetched < live.tail_from {
             drop(live);
             let cursor = match std::mem::replace(&mut self.source, Source::Tail) {
-                Source::Disk(cursor) => cursor,
-                _ => self.feed.history.cursor_at(self.fetched),
+                Source::Disk(cursor) if cursor.next_seq() == self.fetched => cursor,
+                _ => feed.history.cursor_at(self.fetched),
             };
-            self.source = Source::Reading(Box::pin(self.feed.history.read(cursor)));
+            self.source = Source::Reading(Box::pin(feed.history.read(cursor)));
             return;
         }
         self.fetched = live.fetch(self.fetched, &mut self.pieces);
@@ -190,48 +225,29 @@ impl Subscription {
         };
     }
 
-    /// Whatever is missing above the retention mark should be there, and so is damage.
-    fn explain(&mut self, seqs: Range<u64>) -> Gap {
-        let retained_from = self.feed.live().retained_from;
-        if seqs.start >= retained_from {
-            error!(?seqs, "part of the log is damaged; telling the subscriber of the gap");
-            return Gap { cause: GapCause::Damage, first: seqs.start, last: seqs.end - 1 };
+    /// Reports and passes over what can no longer be had from `fetched` on.
+    fn note_loss(&mut self, horizon: &Arc<Horizon>) {
+        let Loss { cause, is_certain, gap_through, skip_through } =
+            self.scope.loss(horizon, &self.filters);
+        let first = self.fetched;
+        if gap_through >= first {
+            self.pieces.push_back(Piece::Missing(Gap {
+                cause,
+                is_certain,
+                first,
+                last: gap_through,
+            }));
         }
-        if seqs.end > retained_from {
-            self.pieces.push_front(Piece::Missing(retained_from..seqs.end));
+        if skip_through >= first {
+            self.fetched = skip_through + 1;
+            self.pieces.push_back(Piece::Skipped(first..self.fetched));
         }
-        Gap { cause: GapCause::Retention, first: seqs.start, last: seqs.end.min(retained_from) - 1 }
     }
 }
 
 impl Drop for Subscription {
     fn drop(&mut self) {
         let mut live = self.feed.live();
-        self.filters.iter().for_each(|filter| live.router.remove(filter, self.id));
+        self.filters.iter().for_each(|(filter, _)| live.router.remove(filter, self.id));
     }
-}
-
-/// The first `seq` from `near` on that was stored at or after `time`, or may have been.
-async fn seek_time(feed: &Feed, near: u64, time: u64) -> io::Result<u64> {
-    let mut cursor = feed.history.cursor_at(near);
-    let mut missing_from = None;
-    loop {
-        let chunk = feed.history.read(cursor).await?;
-        cursor = chunk.cursor;
-        if chunk.pieces.is_empty() {
-            return Ok(missing_from.unwrap_or(cursor.next_seq()));
-        }
-        for piece in chunk.pieces {
-            match piece {
-                Piece::Missing(seqs) => _ = missing_from.get_or_insert(seqs.start),
-                Piece::Batch(stored) if stored.stored_at < time => missing_from = None,
-                Piece::Batch(stored) => return Ok(missing_from.unwrap_or(stored.first_seq)),
-            }
-        }
-    }
-}
-
-fn unreadable(error: io::Error) -> ProtocolError {
-    error!(%error, "cannot read the log");
-    ErrorCode::STORAGE_FAILED.because(error)
 }

@@ -6,35 +6,48 @@ use hashbrown::HashMap;
 use holdline_protocol::frame::{Id, Receipt};
 use serde::{Deserialize, Serialize};
 
-use crate::limits::{MAX_PUBLISHERS, MAX_RECEIPT_ENTRIES};
+use super::record::Registration;
+use crate::limits::{MAX_PUBLISHERS, MAX_RECEIPT_ENTRIES, OUTBOX_ID_MILLIS};
+
+const DAY_MILLIS: u64 = 24 * 3600 * 1000;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Publishers {
     marks: HashMap<Id, Mark>,
-    /// Counts the records applied here. Unlike a clock, it follows from log order alone.
-    activity: u64,
     /// The sum over the marks.
     weight: usize,
+    /// An unknown outbox id that is older than this may be one that was forgotten.
+    pub forgot_outboxes_until: Option<u64>,
+    last_tidied: u64,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Mark {
     /// The highest batch number stored.
     pub number: u64,
-    /// For the batches that the publisher may not have heard about, in order.
+    pub doubt_through: u64,
+    settled: u64,
+    /// For the batches after `settled`, in order.
     receipts: VecDeque<Receipt>,
-    last_activity: u64,
-    /// The entries in its receipts.
+    /// The entries in them.
     weight: usize,
+    last_active: u64,
+    is_outbox: bool,
 }
 
 fn weight(receipt: &Receipt) -> usize {
-    1 + receipt.refusals.len()
+    1 + receipt.refusals.len() + receipt.repeats.len()
 }
 
 impl Mark {
-    pub fn receipts_after(&self, settled: u64) -> impl Iterator<Item = &Receipt> {
+    pub fn receipts_after(&self, settled: u64) -> impl ExactSizeIterator<Item = &Receipt> {
         self.receipts.range(self.receipts.partition_point(|receipt| receipt.number <= settled)..)
+    }
+
+    /// Whether it can answer for every batch after `settled`. After damage or a restore it cannot.
+    pub fn reaches_back_to(&self, settled: u64) -> bool {
+        let settled = settled.max(self.settled);
+        self.number.checked_sub(settled) == Some(self.receipts_after(settled).len() as u64)
     }
 }
 
@@ -43,46 +56,64 @@ impl Publishers {
         self.marks.get(&publisher)
     }
 
-    pub fn register(&mut self, publisher: Id) -> &mut Mark {
-        if self.marks.len() >= MAX_PUBLISHERS && !self.marks.contains_key(&publisher) {
-            self.forget_longest_idle();
+    pub fn register(&mut self, registration: Registration, now: u64) {
+        let Registration { publisher, settled, doubt_through, is_outbox } = registration;
+        self.retire(publisher);
+        if self.marks.len() >= MAX_PUBLISHERS {
+            // A tenth at once, so that the table needs no order kept up on every batch.
+            let rank = |id: &Id, mark: &Mark| (mark.is_outbox, mark.last_active, *id);
+            let mut ranks = Vec::from_iter(self.marks.iter().map(|(id, mark)| rank(id, mark)));
+            let (_, &mut cutoff, _) = ranks.select_nth_unstable(MAX_PUBLISHERS / 10);
+            self.forget(|id, mark| rank(id, mark) < cutoff);
         }
-        self.activity += 1;
-        let mark = self.marks.entry(publisher).or_default();
-        mark.last_activity = self.activity;
-        mark
+        let mark = Mark {
+            number: settled,
+            settled,
+            doubt_through,
+            is_outbox,
+            last_active: now,
+            ..Mark::default()
+        };
+        self.marks.insert(publisher, mark);
     }
 
     pub fn retire(&mut self, publisher: Id) {
         self.weight -= self.marks.remove(&publisher).map_or(0, |mark| mark.weight);
     }
 
-    pub fn note_stored(&mut self, publisher: Id, settled: u64, receipt: Receipt) {
-        let mark = self.register(publisher);
-        let before = mark.weight;
+    pub fn note_stored(&mut self, publisher: Id, settled: u64, receipt: Receipt, now: u64) {
+        let mark = self.marks.entry(publisher).or_default();
+        self.weight -= mark.weight;
         while let Some(old) = mark.receipts.pop_front_if(|old| old.number <= settled) {
             mark.weight -= weight(&old);
         }
-        mark.number = receipt.number;
+        (mark.number, mark.settled, mark.last_active) =
+            (receipt.number, settled.max(mark.settled), now);
         mark.weight += weight(&receipt);
         mark.receipts.push_back(receipt);
-        let after = mark.weight;
-        self.weight = self.weight - before + after;
-        // The one that hoards receipts goes, so that it cannot push out the others.
-        if self.weight > MAX_RECEIPT_ENTRIES
-            && let Some((heaviest, _)) =
-                self.marks.iter().max_by_key(|(_, mark)| (mark.weight, mark.last_activity))
-        {
-            self.retire(*heaviest);
+        self.weight += mark.weight;
+        if self.weight > MAX_RECEIPT_ENTRIES {
+            // Those that hoard receipts go, so that they cannot push out the others.
+            let heaviest = self.marks.values().map(|mark| mark.weight).max().unwrap_or(0);
+            self.forget(|_, mark| mark.weight > heaviest / 2);
         }
     }
 
-    /// Forgets a tenth at once, so that the table needs no order kept up on every batch.
-    fn forget_longest_idle(&mut self) {
-        let mut activities: Vec<_> = self.marks.values().map(|mark| mark.last_activity).collect();
-        let (_, &mut cutoff, _) = activities.select_nth_unstable(MAX_PUBLISHERS / 10);
-        self.marks.retain(|_, mark| mark.last_activity >= cutoff);
-        self.weight = self.marks.values().map(|mark| mark.weight).sum();
+    pub fn forget_old_outboxes(&mut self, now: u64) {
+        if now.saturating_sub(self.last_tidied) >= DAY_MILLIS {
+            self.last_tidied = now;
+            self.forget(|_, mark| {
+                mark.is_outbox && now.saturating_sub(mark.last_active) > OUTBOX_ID_MILLIS
+            });
+        }
+    }
+
+    fn forget(&mut self, is_to_go: impl Fn(&Id, &Mark) -> bool) {
+        for (_, mark) in self.marks.extract_if(|id, mark| is_to_go(id, mark)) {
+            self.weight -= mark.weight;
+            let active = mark.is_outbox.then_some(mark.last_active);
+            self.forgot_outboxes_until = self.forgot_outboxes_until.max(active);
+        }
     }
 }
 
@@ -93,31 +124,49 @@ mod tests {
 
     use super::*;
 
+    fn id(number: u64) -> Id {
+        Id(u128::from(number).to_le_bytes())
+    }
+
+    fn fresh(number: u64, is_outbox: bool) -> Registration {
+        Registration { publisher: id(number), settled: 0, doubt_through: 0, is_outbox }
+    }
+
     #[test]
     fn hoarded_refusals_are_bounded_and_cost_only_the_hoarder() {
-        let (hoarder, other) = (Id([1; 16]), Id([2; 16]));
         let mut publishers = Publishers::default();
-        publishers.register(other);
+        publishers.register(fresh(2, false), 0);
         let refusal = Refusal { offset: 0, code: ErrorCode::RESERVED_TOPIC };
         for number in 1..=1024 {
-            let receipt = Receipt { number, first_seq: 1, refusals: vec![refusal; 8192] };
-            publishers.note_stored(hoarder, 0, receipt);
-            assert!(publishers.weight <= MAX_RECEIPT_ENTRIES && publishers.get(other).is_some());
+            let receipt = Receipt { number, refusals: vec![refusal; 8192], ..Receipt::default() };
+            publishers.note_stored(id(1), 0, receipt, 0);
+            assert!(publishers.weight <= MAX_RECEIPT_ENTRIES && publishers.get(id(2)).is_some());
         }
     }
 
     #[test]
-    fn the_table_is_bounded_and_keeps_the_active() {
-        let id = |number: usize| Id((number as u128).to_le_bytes());
+    fn the_table_is_bounded_and_keeps_the_active_and_for_90_days_the_outboxes() {
         let mut publishers = Publishers::default();
-        for number in 1..2 * MAX_PUBLISHERS {
-            publishers.register(id(number));
-            let receipt = Receipt { number: number as u64, first_seq: 1, refusals: vec![] };
-            publishers.note_stored(id(0), number as u64 - 1, receipt);
-            assert!(publishers.marks.len() <= MAX_PUBLISHERS);
+        publishers.register(fresh(u64::MAX, true), 0);
+        for number in 1..2 * MAX_PUBLISHERS as u64 {
+            publishers.register(fresh(number, false), number);
+            publishers.note_stored(
+                id(0),
+                number - 1,
+                Receipt { number, ..Receipt::default() },
+                number,
+            );
+            assert!(publishers.marks.len() <= MAX_PUBLISHERS + 1);
         }
         assert!(publishers.get(id(1)).is_none());
-        assert!(publishers.get(id(MAX_PUBLISHERS * 3 / 2)).is_some());
         assert_eq!(publishers.get(id(0)).unwrap().receipts_after(0).count(), 1);
+        publishers.forget_old_outboxes(89 * DAY_MILLIS);
+        assert!(
+            publishers.get(id(u64::MAX)).is_some() && publishers.forgot_outboxes_until.is_none()
+        );
+        publishers.forget_old_outboxes(91 * DAY_MILLIS);
+        assert!(
+            publishers.get(id(u64::MAX)).is_none() && publishers.forgot_outboxes_until.is_some()
+        );
     }
 }

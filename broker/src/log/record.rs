@@ -7,14 +7,18 @@
 use std::io;
 
 use bytes::Bytes;
+use holdline_protocol::batch::Batch;
 use holdline_protocol::control;
 use holdline_protocol::frame::{Id, Refusal};
 use holdline_protocol::position::Epoch;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::horizon::Horizon;
+use super::names::{Change, NameId};
+
 /// Stored bytes have passed their checksum, so this only has to exceed any real snapshot.
-const MAX_DECODED_BYTES: usize = 1 << 30;
+const MAX_DECODED_BYTES: usize = 1 << 31;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Record {
@@ -24,14 +28,31 @@ pub enum Record {
     Started {
         epoch: Epoch,
         first_seq: u64,
+        downtime: u64,
     },
-    Registered(Id),
+    /// The time of the records that follow.
+    Clock {
+        steady: u64,
+        wall: u64,
+    },
+    Registered(Registration),
     Retired(Id),
     Events(Events),
-    /// Retention gave up every `seq` below this.
-    Trimmed {
-        before: u64,
-    },
+    Name(NameId, Change),
+    /// Retention gave up more events, or finished removing some.
+    Horizon(Horizon),
+    /// An operator has accepted that state was lost.
+    RetentionResumed,
+}
+
+/// A publisher's entry begins, or begins again.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Registration {
+    pub publisher: Id,
+    pub settled: u64,
+    /// Batches up to this number may have been stored under an entry that is gone.
+    pub doubt_through: u64,
+    pub is_outbox: bool,
 }
 
 /// A batch and its publisher's mark. They are one record, so neither survives without the other.
@@ -40,18 +61,35 @@ pub struct Events {
     pub publisher: Id,
     pub number: u64,
     pub settled: u64,
-    pub stored_at: u64,
-    pub possible_repeat: bool,
-    /// Left out of the attached batch, which is absent if nothing else remains.
+    pub stamp: Stamp,
+    /// These two are left out of the attached batch, which is absent if nothing else remains.
     pub refusals: Vec<Refusal>,
+    pub repeats: Vec<(u32, u64)>,
+}
+
+/// What the broker notes about a batch for its subscribers.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Stamp {
+    pub stored_at: u64,
+    /// How far the publisher's clock was ahead of the broker's.
+    pub skew: i64,
+    pub possible_repeat: bool,
 }
 
 /// A stored value, and the attachment that follows it.
 pub fn decode<T: DeserializeOwned>(bytes: &Bytes) -> io::Result<(T, Bytes)> {
-    let (value, length) = control::decode::<T, MAX_DECODED_BYTES>(bytes).map_err(|error| {
-        let message =
-            format!("a record is sound but unreadable ({error}); a later release wrote it");
-        io::Error::new(io::ErrorKind::InvalidData, message)
-    })?;
+    let (value, length) = control::decode::<T, MAX_DECODED_BYTES>(bytes).map_err(unreadable)?;
     Ok((value, bytes.slice(length..)))
+}
+
+/// A stored record, with its batch if it has one.
+pub fn decode_with_batch(stored: &holdline_journal::Record) -> io::Result<(Record, Option<Batch>)> {
+    let (record, attachment) = decode(&stored.bytes)?;
+    let batch = (stored.span > 0).then(|| Batch::parse(attachment));
+    Ok((record, batch.transpose().map_err(unreadable)?))
+}
+
+fn unreadable(error: impl std::fmt::Display) -> io::Error {
+    let message = format!("a record is sound but unreadable ({error}); a later release wrote it");
+    io::Error::new(io::ErrorKind::InvalidData, message)
 }

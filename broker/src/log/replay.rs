@@ -2,39 +2,42 @@
 
 use std::io;
 
-use holdline_journal::{Cursor, Entry, Reader};
+use holdline_journal::{Entry, Reader};
 use tracing::error;
 
 use super::record::{self, Record};
 use super::state::State;
 
-/// Takes the newest snapshot that is sound, and applies the records after it.
-pub fn rebuild_state(reader: &Reader) -> io::Result<State> {
+/// Takes the newest snapshot that is sound, and applies the records after it. Also says whether
+/// any that mattered were lost.
+pub fn rebuild_state(reader: &Reader) -> io::Result<(State, bool)> {
     let segments = reader.segments();
-    for segment in segments.iter().rev() {
-        let mut cursor = reader.cursor_from(segment.clone());
-        if let Some(Entry::Record(first)) = cursor.read()?
-            && let (Record::Snapshot, state) = record::decode(&first.bytes)?
-        {
-            return apply_rest(record::decode(&state)?.0, cursor);
-        }
-        error!(segment = segment.name(), "a snapshot is damaged; trying the one before");
-    }
-    match segments.first() {
-        Some(oldest) => apply_rest(State::default(), reader.cursor_from(oldest.clone())),
-        None => Ok(State::default()),
-    }
-}
-
-fn apply_rest(mut state: State, mut cursor: Cursor) -> io::Result<State> {
+    let (snapshot, mut cursor) =
+        reader.newest_snapshot(|first| match record::decode(&first.bytes)? {
+            (Record::Snapshot, state) => Ok(Some(record::decode::<State>(&state)?.0)),
+            _ => Ok(None),
+        })?;
+    // Cleaning keeps only events.
+    let mut lost_state =
+        snapshot.is_none() && segments.iter().any(|segment| segment.is_rewritten());
+    let mut state = snapshot.unwrap_or_default();
+    state.restore_indexes();
     while let Some(entry) = cursor.read()? {
         match entry {
             Entry::Record(stored) => {
-                let (record, attachment) = record::decode(&stored.bytes)?;
-                state.apply(stored.seq, record, &attachment);
+                let (record, batch) = record::decode_with_batch(&stored)?;
+                state.apply(stored.seq, record, batch.as_ref());
             }
-            Entry::Lost(seqs) => error!(?seqs, "part of the log is damaged; serving the rest"),
+            // A snapshot has a group to itself, and says nothing that the records before it do not.
+            Entry::Lost(loss)
+                if segments
+                    .iter()
+                    .any(|one| loss.groups == (one.first_index()..one.first_index() + 1)) => {}
+            Entry::Lost(loss) => {
+                error!(seqs = ?loss.seqs, "part of the log is damaged; serving the rest");
+                lost_state = true;
+            }
         }
     }
-    Ok(state)
+    Ok((state, lost_state))
 }

@@ -1,6 +1,8 @@
 //! Speaks the protocol with one client: the handshake, then its role, then the reason for closing.
 
+mod command;
 mod fence;
+mod holder;
 mod publisher;
 mod subscriber;
 
@@ -8,11 +10,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use holdline_protocol::codec::LinkError;
-use holdline_protocol::error::ErrorCode;
+use holdline_protocol::error::{ErrorCode, ProtocolError};
 use holdline_protocol::frame::{BrokerFrame, ClientFrame, Delay};
 use holdline_protocol::limits::{MAX_DEAD_AFTER_MILLIS, MIN_DEAD_AFTER_MILLIS};
 use holdline_protocol::link::{Pumped, Transport};
-use tokio::time::{Instant, timeout};
+use holdline_protocol::topic::Filter;
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::{debug, info, warn};
 
@@ -60,7 +63,9 @@ pub async fn run(transport: Box<dyn Transport>, context: Arc<Context>, has_room:
         Ok(()) => debug!("closed"),
         Err(LinkError::Protocol(error)) => {
             match error.code {
-                ErrorCode::SHUTTING_DOWN | ErrorCode::SUPERSEDED => debug!("closing: {error}"),
+                ErrorCode::SHUTTING_DOWN
+                | ErrorCode::SUPERSEDED
+                | ErrorCode::SUBSCRIPTION_MOVED => debug!("closing: {error}"),
                 ErrorCode::TIMED_OUT => info!("closing: {error}"),
                 _ => warn!("closing: {error}"),
             }
@@ -92,7 +97,8 @@ async fn serve(link: &mut Link, context: &Context) -> Result<(), LinkError> {
             debug!(start = ?subscribe.start, "a subscriber connected");
             subscriber::serve(link, context, dead_after, subscribe).await
         }
-        _ => Err(out_of_turn("Register or Subscribe")),
+        ClientFrame::Manage(command) => command::serve(link, context, dead_after, command).await,
+        _ => Err(out_of_turn("Register, Subscribe or Manage")),
     }
 }
 
@@ -119,4 +125,29 @@ fn unfinished_handshake() -> LinkError {
 
 fn out_of_turn(expected: &str) -> LinkError {
     ErrorCode::UNEXPECTED_FRAME.because(format_args!("expected {expected}")).into()
+}
+
+fn lease_ran_out() -> LinkError {
+    ErrorCode::TIMED_OUT.because("its lease ran out").into()
+}
+
+fn parse_filter(text: String) -> Result<Filter, ProtocolError> {
+    Filter::try_from(text).map_err(|error| ErrorCode::INVALID_FILTER.because(error))
+}
+
+/// Waits for `work`, and meanwhile shows the client that the broker is alive.
+async fn with_progress<T>(
+    link: &mut Link,
+    dead_after: Duration,
+    work: impl Future<Output = T>,
+) -> Result<T, LinkError> {
+    let mut work = Box::pin(work);
+    loop {
+        tokio::select! {
+            biased;
+            result = &mut work => return Ok(result),
+            Err(error) = link.pump(false) => return Err(error),
+            () = sleep(dead_after / PROGRESS_REPORTS) => link.send(BrokerFrame::Progress(Delay::SlowSync)),
+        }
+    }
 }

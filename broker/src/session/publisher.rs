@@ -13,7 +13,7 @@ use holdline_protocol::link::Pumped;
 use tokio::time::{Instant, sleep};
 
 use super::{Context, Link, PROGRESS_REPORTS, out_of_turn};
-use crate::commit::Outcome;
+use crate::commit::{Lane, Outcome};
 use crate::limits::UNREAD_REPLY_BYTES;
 
 pub(super) async fn serve(
@@ -23,7 +23,7 @@ pub(super) async fn serve(
     register: Register,
 ) -> Result<(), LinkError> {
     let fence = context.fences.claim(register.claim)?;
-    let (lane, mut outcomes) = context.intake.register(register);
+    let (lane, mut outcomes) = Lane::open(&context.intake, register);
     // Requests that have no outcome yet.
     let mut owed = 1;
     // A batch that waits for room. Nothing more is read meanwhile, which is the backpressure.
@@ -54,11 +54,15 @@ pub(super) async fn serve(
                     }
                     Err(error) => ending = Some(error.into()),
                 },
+                Ok(Some(ClientFrame::Register(register))) => {
+                    lane.register(register);
+                    owed += 1;
+                }
                 Ok(Some(ClientFrame::Retire)) => {
                     lane.retire();
                     return Ok(());
                 }
-                Ok(Some(_)) => ending = Some(out_of_turn("Publish or Retire")),
+                Ok(Some(_)) => ending = Some(out_of_turn("Publish, Register or Retire")),
                 Err(error) => ending = Some(error),
             }
         };
@@ -71,7 +75,10 @@ pub(super) async fn serve(
 
         tokio::select! {
             biased;
-            () = &mut stopping, if ending.is_none() => ending = Some(context.reason_to_stop()),
+            () = &mut stopping, if ending.is_none() => {
+                ending = Some(context.reason_to_stop());
+                owed -= u64::from(queueing.take().is_some());
+            }
             () = &mut superseded => return Err(ErrorCode::SUPERSEDED.into()),
             Some(first) = outcomes.recv() => {
                 let mut next = Some(first);
@@ -89,7 +96,7 @@ pub(super) async fn serve(
                 }
             }
             () = &mut progress_due, if progress.is_scheduled => {
-                if let Some(delay) = progress.report(owed > 0)? {
+                if let Some(delay) = progress.report((owed > 0).then(|| lane.delay()))? {
                     link.send(BrokerFrame::Progress(delay));
                 }
             }
@@ -99,11 +106,10 @@ pub(super) async fn serve(
 
 fn answer(link: &mut Link, outcome: Outcome) -> Result<(), LinkError> {
     match outcome {
-        Outcome::Registered { receipts, next } => {
+        Outcome::Registered { receipts, next, was_forgotten } => {
             receipts.into_iter().for_each(|receipt| link.send(BrokerFrame::Confirm(receipt)));
-            link.send(BrokerFrame::Registered { next });
+            link.send(BrokerFrame::Registered { next, was_forgotten });
         }
-        Outcome::Forgotten => link.send(BrokerFrame::Forgotten),
         Outcome::Stored(receipt) => link.send(BrokerFrame::Confirm(receipt)),
         Outcome::Failed(error) => return Err(error.into()),
     }
@@ -137,10 +143,11 @@ impl Progress {
         self.silent_reports = 0;
     }
 
-    fn report(&mut self, owes_outcome: bool) -> Result<Option<Delay>, LinkError> {
+    /// `delay` is why an outcome is late, if one is owed.
+    fn report(&mut self, delay: Option<Delay>) -> Result<Option<Delay>, LinkError> {
         self.restart();
-        if owes_outcome {
-            return Ok(Some(Delay::SlowSync));
+        if delay.is_some() {
+            return Ok(delay);
         }
         self.silent_reports += 1;
         match self.silent_reports {

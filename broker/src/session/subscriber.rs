@@ -3,16 +3,18 @@
 use std::pin::pin;
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use holdline_protocol::codec::LinkError;
 use holdline_protocol::error::{ErrorCode, ProtocolError};
-use holdline_protocol::frame::{BrokerFrame, ClientFrame, Delay, Subscribe};
-use holdline_protocol::limits::MAX_BROKER_FRAME_BYTES;
+use holdline_protocol::frame::{Ack, BrokerFrame, ClientFrame, Subscribe, Subscribed};
+use holdline_protocol::limits::{MAX_ACKED_RANGES, MAX_BROKER_FRAME_BYTES};
 use holdline_protocol::link::Pumped;
-use holdline_protocol::topic::Filter;
 use tokio::time::{Instant, sleep};
 
-use super::{Context, Link, PROGRESS_REPORTS, out_of_turn};
-use crate::delivery::{Delivery, Subscription};
+use super::holder::Holder;
+use super::{Context, Link, lease_ran_out, out_of_turn, parse_filter, with_progress};
+use crate::commit::{HolderRequest, Notice, Origin};
+use crate::delivery::{Delivery, Subscription, resolve};
 use crate::limits::{FETCH_BYTES, UNREAD_REPLY_BYTES};
 
 /// Deliveries alone never queue this much, so probes are read however slow the link.
@@ -21,8 +23,13 @@ const MAX_UNSENT_BYTES: usize = FETCH_BYTES + MAX_BROKER_FRAME_BYTES + UNREAD_RE
 struct Session<'a> {
     link: &'a mut Link,
     subscription: Subscription,
+    holder: Option<Holder<'a>>,
     /// One delivery may overdraw it, so that any event fits any window.
     credit: i64,
+    /// The committer has a filter to add, or the name to release. All else waits for that.
+    is_paused: bool,
+    /// It has an acknowledgement. A client sends one at a time, which bounds the committer's queue.
+    is_acking: bool,
 }
 
 pub(super) async fn serve(
@@ -31,53 +38,148 @@ pub(super) async fn serve(
     dead_after: Duration,
     subscribe: Subscribe,
 ) -> Result<(), LinkError> {
-    let Subscribe { start, filters, credit } = subscribe;
+    let Subscribe { start, filters, credit, marks, hold } = subscribe;
     let filters = filters.into_iter().map(|(text, since)| Ok((parse_filter(text)?, since)));
     let filters = filters.collect::<Result<_, ProtocolError>>()?;
-    let opening = Subscription::open(context.feed.clone(), &context.intake, start, filters);
-    let (subscription, subscribed) = with_progress(link, dead_after, Box::pin(opening)).await??;
-    link.send(BrokerFrame::Subscribed(subscribed));
+    let origin =
+        with_progress(link, dead_after, resolve(&context.feed, &context.intake, start)).await??;
+    let mut holder = None;
+    let (subscription, subscribed) = match hold {
+        Some(hold) => {
+            let holder =
+                holder.insert(Holder::apply(context, hold, dead_after, origin, marks, filters)?);
+            Subscription::granted(
+                context.feed.clone(),
+                holder.await_grant(link, dead_after).await?,
+            )?
+        }
+        None => {
+            let opening =
+                Subscription::open(context.feed.clone(), &context.intake, origin, marks, filters);
+            with_progress(link, dead_after, opening).await??
+        }
+    };
+    let log_replaced = matches!(origin, Origin::Resume { log_replaced: true, .. });
+    link.send(BrokerFrame::Subscribed(Subscribed { log_replaced, ..subscribed }));
 
-    let mut session = Session { link, subscription, credit: credit.into() };
-    let mut lease = pin!(sleep(dead_after));
-    let mut stopping = pin!(context.stopping.cancelled());
-    loop {
-        while let Some(frame) = session.link.try_receive()? {
-            session.handle(frame)?;
-        }
-        let unsent = session.link.unsent_bytes();
-        tokio::select! {
-            biased;
-            () = &mut stopping => return Err(context.reason_to_stop()),
-            pumped = session.link.pump(unsent < MAX_UNSENT_BYTES) => {
-                if pumped? == Pumped::Heard {
-                    lease.as_mut().reset(Instant::now() + dead_after);
-                }
-            }
-            first = session.subscription.next(), if session.credit > 0 && unsent == 0 => {
-                session.deliver(first?);
-            }
-            () = &mut lease => return Err(ErrorCode::TIMED_OUT.because("its lease ran out").into()),
-        }
+    let mut session = Session {
+        link,
+        subscription,
+        holder,
+        credit: credit.into(),
+        is_paused: false,
+        is_acking: false,
+    };
+    let ended = session.run(context, dead_after).await;
+    if let Some(holder) = &mut session.holder {
+        holder.sent_through = session.subscription.position().seq;
     }
+    ended
 }
 
 impl Session<'_> {
-    fn handle(&mut self, frame: ClientFrame) -> Result<(), LinkError> {
-        match frame {
-            ClientFrame::Credit(bytes) => self.credit = self.credit.saturating_add(bytes.into()),
-            ClientFrame::Probe => {
-                self.link.send(BrokerFrame::Reached(self.subscription.position().seq));
+    async fn run(&mut self, context: &Context, dead_after: Duration) -> Result<(), LinkError> {
+        let mut lease = pin!(sleep(dead_after));
+        let mut stopping = pin!(context.stopping.cancelled());
+        loop {
+            while !self.is_paused
+                && let Some(frame) = self.next_frame()?
+            {
+                self.handle(frame)?;
             }
-            ClientFrame::AddFilter(text) => {
+            let unsent = self.link.unsent_bytes();
+            let may_deliver = self.credit > 0 && unsent == 0 && !self.is_paused;
+            tokio::select! {
+                biased;
+                () = &mut stopping => return Err(context.reason_to_stop()),
+                Some(notice) = OptionFuture::from(self.holder.as_mut().map(Holder::notice)) => {
+                    if self.is_paused {
+                        lease.as_mut().reset(Instant::now() + dead_after);
+                    }
+                    self.follow(notice?)?;
+                }
+                pumped = self.link.pump(unsent < MAX_UNSENT_BYTES && !self.is_paused) => {
+                    if pumped? == Pumped::Heard {
+                        lease.as_mut().reset(Instant::now() + dead_after);
+                    }
+                }
+                first = self.subscription.next(), if may_deliver => self.deliver(first?),
+                () = &mut lease, if !self.is_paused => return Err(lease_ran_out()),
+            }
+        }
+    }
+
+    fn next_frame(&mut self) -> Result<Option<ClientFrame>, LinkError> {
+        match self.holder.as_mut().and_then(|holder| holder.early_frames.pop_front()) {
+            Some(frame) => Ok(Some(frame)),
+            None => self.link.try_receive(),
+        }
+    }
+
+    fn handle(&mut self, frame: ClientFrame) -> Result<(), LinkError> {
+        match (frame, &self.holder) {
+            (ClientFrame::Credit(bytes), _) => {
+                self.credit = self.credit.saturating_add(bytes.into())
+            }
+            (ClientFrame::Probe, _) => {
+                self.link.send(BrokerFrame::Reached(self.subscription.position().seq))
+            }
+            (ClientFrame::AddFilter(text), None) => {
                 let since = self.subscription.add_filter(parse_filter(text)?, None)?;
                 self.link.send(BrokerFrame::FilterAdded { since });
             }
-            ClientFrame::RemoveFilter(text) => {
-                self.subscription.remove_filter(&parse_filter(text)?);
+            (ClientFrame::AddFilter(text), Some(holder)) => {
+                self.subscription.hold_still();
+                holder.seat.send(HolderRequest::AddFilter(parse_filter(text)?));
+                self.is_paused = true;
+            }
+            (ClientFrame::RemoveFilter(text), holder) => {
+                let filter = parse_filter(text)?;
+                if self.subscription.remove_filter(&filter)
+                    && let Some(holder) = holder
+                {
+                    holder.seat.send(HolderRequest::RemoveFilter(filter));
+                }
                 self.link.send(BrokerFrame::FilterRemoved);
             }
-            _ => return Err(out_of_turn("Credit, Probe, AddFilter or RemoveFilter")),
+            (ClientFrame::Ack(Ack { mut ranges, last_event }), Some(holder))
+                if !self.is_acking && ranges.len() <= MAX_ACKED_RANGES =>
+            {
+                // Nothing can be acknowledged before it has been sent.
+                let sent = self.subscription.position().seq;
+                ranges.iter_mut().for_each(|(_, last)| *last = sent.min(*last));
+                holder
+                    .seat
+                    .send(HolderRequest::Ack(Ack { ranges, last_event: last_event.min(sent) }));
+                self.is_acking = true;
+            }
+            (ClientFrame::Release { handed_through }, Some(holder)) => {
+                let seen_through = handed_through.min(self.subscription.position().seq);
+                holder.seat.send(HolderRequest::Leave { seen_through, is_exact: true });
+                self.is_paused = true;
+            }
+            _ => return Err(out_of_turn("a subscriber's frame")),
+        }
+        Ok(())
+    }
+
+    fn follow(&mut self, notice: Notice) -> Result<(), LinkError> {
+        match notice {
+            Notice::Acked => {
+                self.is_acking = false;
+                self.link.send(BrokerFrame::Acked);
+            }
+            Notice::FilterAdded(filter, since) => {
+                let since = self.subscription.add_filter(filter, Some(since))?;
+                self.link.send(BrokerFrame::FilterAdded { since });
+                self.is_paused = false;
+            }
+            Notice::Left => {
+                self.link.send(BrokerFrame::Done);
+                // It goes on only to see the client close.
+                (self.credit, self.is_paused) = (i64::MIN, false);
+            }
+            _ => return Err(ErrorCode::SUPERSEDED.into()),
         }
         Ok(())
     }
@@ -88,34 +190,13 @@ impl Session<'_> {
         while let Some(delivery) = next.take() {
             let frame = match delivery {
                 Delivery::Events(deliver) => BrokerFrame::Deliver(deliver),
+                Delivery::Passed { expired, through } => BrokerFrame::Passed { expired, through },
                 Delivery::Gap(gap) => BrokerFrame::Gap(gap),
             };
             self.credit -= i64::from(frame.cost());
             self.link.send(frame);
             if self.credit > 0 && self.link.unsent_bytes() < FETCH_BYTES {
                 next = self.subscription.try_next();
-            }
-        }
-    }
-}
-
-fn parse_filter(text: String) -> Result<Filter, ProtocolError> {
-    Filter::try_from(text).map_err(|error| ErrorCode::INVALID_FILTER.because(error))
-}
-
-/// Waits for `work`, and meanwhile shows the client that the broker is alive.
-async fn with_progress<T>(
-    link: &mut Link,
-    dead_after: Duration,
-    mut work: impl Future<Output = T> + Unpin,
-) -> Result<T, LinkError> {
-    loop {
-        tokio::select! {
-            biased;
-            result = &mut work => return Ok(result),
-            Err(error) = link.pump(false) => return Err(error),
-            () = sleep(dead_after / PROGRESS_REPORTS) => {
-                link.send(BrokerFrame::Progress(Delay::SlowSync));
             }
         }
     }

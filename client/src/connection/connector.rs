@@ -16,6 +16,12 @@ use super::{Connection, ConnectionState, Fault, Network, StateWatcher, Timing};
 /// The client has stopped for good. Its state says why.
 pub(crate) struct Stopped;
 
+#[derive(PartialEq)]
+pub(crate) enum Role {
+    Active,
+    Standby,
+}
+
 pub(crate) struct Connector {
     /// The one that worked last comes first.
     addresses: Vec<Address>,
@@ -27,6 +33,8 @@ pub(crate) struct Connector {
     /// How many connections have worked, and since when the current one has.
     established: u64,
     working_since: Option<Instant>,
+    /// Whether an answer in another protocol or version is worth retrying.
+    outlasts_strangers: bool,
 }
 
 impl Connector {
@@ -46,8 +54,13 @@ impl Connector {
             state,
             established: 0,
             working_since: None,
+            outlasts_strangers: false,
         };
         (connector, StateWatcher(watcher))
+    }
+
+    pub fn outlast_strangers(&mut self) {
+        self.outlasts_strangers = true;
     }
 
     /// Names the latest connection.
@@ -85,14 +98,20 @@ impl Connector {
 
     /// Notes that the broker has registered this client, or is answering promptly again.
     pub fn working(&mut self, connection: &Connection) {
+        self.working_as(connection, Role::Active);
+    }
+
+    pub fn working_as(&mut self, connection: &Connection, role: Role) {
         if self.working_since.is_none() {
-            self.working_since = Some(Instant::now());
+            (self.working_since, self.outlasts_strangers) = (Some(Instant::now()), true);
             self.established += 1;
-        } else if !matches!(*self.state.borrow(), ConnectionState::Waiting(_)) {
-            return;
         }
-        let url = connection.address.to_string();
-        self.set(ConnectionState::Connected { url, reconnects: self.established - 1 });
+        if role == Role::Standby {
+            self.set(ConnectionState::StandingBy);
+        } else if !matches!(*self.state.borrow(), ConnectionState::Connected { .. }) {
+            let url = connection.address.to_string();
+            self.set(ConnectionState::Connected { url, reconnects: self.established - 1 });
+        }
     }
 
     /// Notes the broker's reason for a late confirmation.
@@ -120,7 +139,7 @@ impl Connector {
         failures: impl Iterator<Item = (&'a Address, &'a Fault)>,
     ) -> Result<(), Stopped> {
         match answer {
-            Some(answer) if self.established == 0 => {
+            Some(answer) if !self.outlasts_strangers || answer.code.is_about_subscription() => {
                 self.set(ConnectionState::Rejected(answer));
                 return Err(Stopped);
             }
@@ -146,7 +165,11 @@ impl Connector {
             (ConnectionState::Disconnected { .. }, ConnectionState::Connected { .. }) => {
                 info!("{state}");
             }
-            (_, ConnectionState::Waiting(delay)) if *delay != Delay::SlowLink => info!("{state}"),
+            (_, ConnectionState::Waiting(delay)) if *delay != Delay::SlowLink => warn!("{state}"),
+            (_, ConnectionState::StandingBy) => info!("{state}"),
+            (ConnectionState::StandingBy, ConnectionState::Connected { .. }) => {
+                info!("took over the name")
+            }
             _ => debug!("{state}"),
         }
         self.state.send_replace(state);

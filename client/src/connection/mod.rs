@@ -17,7 +17,7 @@ use holdline_protocol::frame::{BrokerFrame, ClientFrame};
 use holdline_protocol::link::Pumped;
 use tokio::time::{Instant, Sleep};
 
-pub(crate) use self::connector::{Connector, Stopped};
+pub(crate) use self::connector::{Connector, Role, Stopped};
 pub use self::network::{Network, SystemNetwork};
 pub use self::state::{ConnectionState, StateWatcher};
 
@@ -74,6 +74,10 @@ impl From<ProtocolError> for Fault {
 impl Fault {
     pub fn out_of_turn() -> Self {
         ErrorCode::UNEXPECTED_FRAME.because("the broker sent it").into()
+    }
+
+    pub fn is(&self, code: ErrorCode) -> bool {
+        self.permanent().is_some_and(|error| error.code == code)
     }
 
     /// The answer, if it is one that retrying cannot mend.

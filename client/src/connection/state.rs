@@ -25,13 +25,15 @@ pub enum ConnectionState {
     },
     /// Connected, and the broker has said why a confirmation is late. This is not a fault.
     Waiting(Delay),
+    /// Connected, and waiting to take over a name that another subscriber holds.
+    StandingBy,
     /// There is no connection, and connect checks are running.
     #[non_exhaustive]
     Disconnected {
         /// How the connection or the last check ended.
         reason: String,
     },
-    /// The first connection got an answer that retrying cannot mend, so the client has stopped.
+    /// It got an answer that retrying cannot mend, so the client has stopped.
     Rejected(ProtocolError),
     /// The client was closed or dropped.
     Closed,
@@ -40,7 +42,7 @@ pub enum ConnectionState {
 impl ConnectionState {
     /// Whether a broker is there.
     pub fn is_connected(&self) -> bool {
-        matches!(self, Self::Connected { .. } | Self::Waiting(_))
+        matches!(self, Self::Connected { .. } | Self::Waiting(_) | Self::StandingBy)
     }
 
     pub(crate) fn is_final(&self) -> bool {
@@ -55,6 +57,9 @@ impl fmt::Display for ConnectionState {
             Self::Connected { url, reconnects: 0 } => write!(formatter, "connected to {url}"),
             Self::Connected { url, .. } => write!(formatter, "reconnected to {url}"),
             Self::Waiting(delay) => write!(formatter, "waiting: {delay}"),
+            Self::StandingBy => {
+                formatter.write_str("standing by: another subscriber holds the name")
+            }
             Self::Disconnected { reason } => write!(formatter, "not connected: {reason}"),
             Self::Rejected(error) => write!(formatter, "rejected: {error}"),
             Self::Closed => formatter.write_str("closed"),

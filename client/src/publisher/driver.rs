@@ -8,12 +8,11 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use holdline_protocol::error::ErrorCode;
-use holdline_protocol::frame::{BrokerFrame, ClientFrame, Id, Publish, Receipt, Register};
+use holdline_protocol::frame::{BrokerFrame, ClientFrame, Id, Publish, Register};
 use holdline_protocol::limits::MAX_UNSETTLED_BATCHES;
 use tracing::warn;
 
-use super::Shared;
+use super::shared::{Locked, Shared};
 use crate::connection::{Connection, Connector, Fault, Stopped};
 
 /// With this many batches on their way, the next one fills up instead of leaving part empty. A
@@ -27,23 +26,25 @@ const WRITE_BYTES: usize = 512 * 1024;
 const RETIRE_TIMEOUT: Duration = Duration::from_millis(100);
 
 pub(super) struct Driver {
-    shared: Arc<Shared>,
-    connector: Connector,
-    publisher: Id,
-    /// Whether a broker has ever registered that id.
-    resuming: bool,
-    /// The number of the last batch confirmed under that id.
-    settled: u64,
-    /// Batches sent on this connection and not confirmed; `None` until it is registered.
-    in_flight: Option<u64>,
+    pub shared: Arc<Shared>,
+    pub connector: Connector,
+}
+
+/// Where one connection stands. An outbox may hold batches under several ids, one after another.
+#[derive(Clone, Copy)]
+enum Stage {
+    New,
+    Registering { publisher: Id, receipts: u64 },
+    Sending { publisher: Id, sent: u64, confirmed: u64 },
+}
+
+impl Stage {
+    fn awaits_answer(self) -> bool {
+        !matches!(self, Self::Sending { sent, confirmed, .. } if sent == confirmed)
+    }
 }
 
 impl Driver {
-    pub fn new(shared: Arc<Shared>, connector: Connector) -> Self {
-        let publisher = Id::random();
-        Self { shared, connector, publisher, resuming: false, settled: 0, in_flight: None }
-    }
-
     pub async fn run(mut self) -> Result<(), Stopped> {
         let stop = self.shared.stop.clone();
         while let Some(connected) = stop.run_until_cancelled(self.connector.connect()).await {
@@ -57,113 +58,133 @@ impl Driver {
     }
 
     async fn converse(&mut self, connection: &mut Connection) -> Result<(), Fault> {
-        self.in_flight = None;
-        connection.link.send(ClientFrame::Register(Register {
-            claim: self.connector.claim(),
-            publisher: self.publisher,
-            resuming: self.resuming,
-            settled: self.settled,
-        }));
         let shared = self.shared.clone();
         let mut stopped = pin!(shared.stop.cancelled());
+        let mut stage = Stage::New;
         loop {
             while let Some(frame) = connection.try_receive()? {
-                self.handle(connection, frame)?;
+                stage = self.handle(connection, stage, frame)?;
             }
-            self.send_batches(connection);
+            if connection.link.unsent_bytes() == 0 {
+                stage = self.send(connection, stage);
+            }
             tokio::select! {
                 biased;
                 () = &mut stopped => break,
-                pumped = connection.pump(self.in_flight != Some(0)) => pumped?,
-                () = shared.has_news.notified() => {}
+                pumped = connection.pump(stage.awaits_answer()) => pumped?,
+                () = shared.for_driver.notified() => {}
             }
         }
-        if self.in_flight == Some(0) {
+        // A copy of an outbox may yet send under its ids, so the broker must remember those.
+        if !stage.awaits_answer() && !shared.has_outbox {
             connection.link.send(ClientFrame::Retire);
             let _ = tokio::time::timeout(RETIRE_TIMEOUT, connection.link.pump(false)).await;
         }
         Ok(())
     }
 
-    fn send_batches(&mut self, connection: &mut Connection) {
-        let Some(in_flight) =
-            self.in_flight.as_mut().filter(|_| connection.link.unsent_bytes() == 0)
-        else {
-            return;
-        };
-        let queue = &mut self.shared.lock().queue;
-        while *in_flight < MAX_UNSETTLED_BATCHES
-            && connection.link.unsent_bytes() < WRITE_BYTES
-            && let Some((batch, possible_repeat)) =
-                queue.send(*in_flight as usize, *in_flight < EAGER_BATCHES)
-        {
-            *in_flight += 1;
-            let (number, settled) = (self.settled + *in_flight, self.settled);
-            let publish = Publish { number, settled, possible_repeat, batch };
-            connection.link.send(ClientFrame::Publish(publish));
+    fn send(&self, connection: &mut Connection, stage: Stage) -> Stage {
+        let Locked { buffer, window, .. } = &mut *self.shared.lock();
+        let (head, now) = (window.head(), self.shared.now());
+        let settled = head.number - 1;
+        match stage {
+            Stage::Sending { publisher, mut sent, confirmed }
+                if publisher == head.publisher && sent >= settled =>
+            {
+                while sent - settled < MAX_UNSETTLED_BATCHES
+                    && connection.link.unsent_bytes() < WRITE_BYTES
+                {
+                    if !self.shared.has_outbox
+                        && window.next.number == sent + 1
+                        && let Some(packed) = buffer.pass_on(sent - confirmed < EAGER_BATCHES)
+                    {
+                        window.push(window.next, packed);
+                    }
+                    let Some(batch) = window.send(sent + 1) else { break };
+                    sent += 1;
+                    connection.link.send(ClientFrame::Publish(Publish {
+                        number: sent,
+                        settled,
+                        sent_at: now,
+                        batch,
+                    }));
+                }
+                Stage::Sending { publisher, sent, confirmed }
+            }
+            Stage::Registering { .. } | Stage::Sending { .. } if stage.awaits_answer() => stage,
+            _ => {
+                connection.link.send(ClientFrame::Register(Register {
+                    claim: self.connector.claim(),
+                    publisher: head.publisher,
+                    settled,
+                    sent: window.possibly_sent(),
+                    outbox_age: self.shared.has_outbox.then(|| now.saturating_sub(head.born_at)),
+                }));
+                Stage::Registering { publisher: head.publisher, receipts: 0 }
+            }
         }
     }
 
-    fn handle(&mut self, connection: &Connection, frame: BrokerFrame) -> Result<(), Fault> {
-        let next = self.settled + 1;
-        match (frame, self.in_flight) {
-            (BrokerFrame::Progress(delay), _) => self.connector.waiting(delay),
-            (BrokerFrame::Confirm(receipt), Some(count @ 1..)) if receipt.number == next => {
-                self.settle(&receipt)?;
-                self.in_flight = Some(count - 1);
-                self.connector.working(connection);
+    fn handle(
+        &mut self,
+        connection: &Connection,
+        stage: Stage,
+        frame: BrokerFrame,
+    ) -> Result<Stage, Fault> {
+        let mut locked = self.shared.lock();
+        let stage = match (frame, stage) {
+            (BrokerFrame::Progress(delay), _) => {
+                drop(locked);
+                self.connector.waiting(delay);
+                return Ok(stage);
             }
-            // Receipts that the last connection lost.
-            (BrokerFrame::Confirm(receipt), None) if receipt.number == next => {
-                self.settle(&receipt)?
+            (BrokerFrame::Confirm(receipt), Stage::Sending { publisher, sent, confirmed })
+                if confirmed < sent && receipt.number == confirmed + 1 =>
+            {
+                locked.window.note_receipt(publisher, receipt);
+                Stage::Sending { publisher, sent, confirmed: confirmed + 1 }
             }
-            (BrokerFrame::Registered { next: awaited }, None) if awaited == next => {
-                (self.resuming, self.in_flight) = (true, Some(0));
-                self.connector.working(connection);
+            // Receipts that an earlier connection lost.
+            (BrokerFrame::Confirm(receipt), Stage::Registering { publisher, receipts })
+                if receipts < MAX_UNSETTLED_BATCHES =>
+            {
+                locked.window.note_receipt(publisher, receipt);
+                Stage::Registering { publisher, receipts: receipts + 1 }
             }
-            // The last two mean that damage to the log took a batch, and its receipt with it.
             (
-                BrokerFrame::Forgotten | BrokerFrame::Confirm(_) | BrokerFrame::Registered { .. },
-                None,
+                BrokerFrame::Registered { next: next @ 1.., was_forgotten },
+                Stage::Registering { publisher, .. },
             ) => {
-                self.start_afresh();
-                return Err(Fault::Link(ErrorCode::UNKNOWN_PUBLISHER.into()));
+                if was_forgotten {
+                    warn!(
+                        possible_repeats = locked.window.sent_events(),
+                        "the broker no longer knew this publisher: its log was replaced or damaged, or \
+                         the publisher was away for very long; events in doubt are sent again, marked"
+                    );
+                }
+                locked.window.note_stored(publisher, next - 1);
+                Stage::Sending { publisher, sent: next - 1, confirmed: next - 1 }
             }
             _ => return Err(Fault::out_of_turn()),
+        };
+        if self.shared.has_outbox {
+            self.shared.for_outbox.notify_one();
+        } else {
+            locked.settle();
+            self.shared.for_callers.notify_waiters();
         }
-        Ok(())
-    }
-
-    fn settle(&mut self, receipt: &Receipt) -> Result<(), Fault> {
-        let unreported = self.shared.lock().queue.settle(receipt).ok_or_else(Fault::out_of_turn)?;
-        self.settled += 1;
-        self.shared.has_settled.notify_waiters();
-        if unreported > 0 {
-            let reason = holdline_protocol::error::ProtocolError::from(receipt.refusals[0].code);
-            warn!(events = unreported, "the broker refused events: {reason}");
+        drop(locked);
+        if matches!(stage, Stage::Sending { .. }) {
+            self.connector.working(connection);
         }
-        Ok(())
-    }
-
-    fn start_afresh(&mut self) {
-        let possible_repeats = self.shared.lock().queue.mark_sent_as_possible_repeats();
-        warn!(
-            possible_repeats,
-            "the broker no longer knows this publisher: its log was replaced or damaged, or the \
-             publisher was away for very long; going on under a new id"
-        );
-        (self.publisher, self.resuming, self.settled) = (Id::random(), false, 0);
+        Ok(stage)
     }
 }
 
 /// This also runs if the runtime shuts down, so that no caller waits for ever.
 impl Drop for Driver {
     fn drop(&mut self) {
-        let mut locked = self.shared.lock();
-        locked.is_closed = true;
-        locked.has_stopped = true;
-        locked.queue.abandon_waiters();
-        drop(locked);
-        self.shared.has_settled.notify_waiters();
+        // An outbox first writes out what it can.
+        if self.shared.has_outbox { self.shared.stop.cancel() } else { self.shared.note_stopped() }
     }
 }

@@ -1,5 +1,7 @@
 //! An event with more than a topic and a payload.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use holdline_protocol::batch::{Draft, Field, MetadataBuilder};
 use holdline_protocol::error::ErrorCode;
@@ -8,7 +10,7 @@ use serde::Serialize;
 
 use crate::Error;
 
-/// An event to publish that has a key or headers.
+/// An event to publish that has a key, headers or other options.
 ///
 /// ```
 /// let message = holdline_client::Message::new("orders/eu/created", "{}")
@@ -46,6 +48,27 @@ impl Message {
     /// Adds a header. Names may repeat, and their order is kept.
     pub fn header(mut self, name: impl AsRef<str>, value: impl AsRef<str>) -> Self {
         self.metadata.push(Field::Header(name.as_ref(), value.as_ref()));
+        self
+    }
+
+    /// The event is not delivered once this long has passed since it was published, wherever it has
+    /// waited. The publisher's clock must run evenly, but need not be right.
+    pub fn expires_after(mut self, life: Duration) -> Self {
+        self.metadata.push(Field::TimeToLive(life.as_millis().try_into().unwrap_or(u64::MAX)));
+        self
+    }
+
+    /// Makes the event its topic's last value, which outlives retention and begins a subscriber that
+    /// starts from [`Start::Last`](crate::Start::Last). With an empty payload, it clears that value.
+    pub fn retain(mut self) -> Self {
+        self.metadata.push(Field::Retain);
+        self
+    }
+
+    /// A later event on this topic with the same key, from any publisher and within the broker's
+    /// window, is confirmed with this one's `seq` and not stored.
+    pub fn idempotency_key(mut self, key: impl AsRef<str>) -> Self {
+        self.metadata.push(Field::IdempotencyKey(key.as_ref()));
         self
     }
 

@@ -1,31 +1,34 @@
 //! The publisher's handle.
 
+mod buffer;
 mod builder;
 mod driver;
 mod message;
-mod queue;
+mod shared;
+mod window;
 
 use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::{Duration, SystemTime};
+use std::sync::Arc;
+use std::time::Duration;
 
 use holdline_protocol::batch::{Draft, Metadata};
-use holdline_protocol::position::unix_millis;
 use serde::Serialize;
-use tokio::sync::{Notify, oneshot};
-use tokio_util::sync::CancellationToken;
+use tokio::sync::oneshot;
 use tracing::error;
 
+pub(crate) use self::buffer::Packed;
+use self::buffer::{Offer, Waiter};
 pub use self::builder::PublisherBuilder;
 pub use self::message::Message;
-use self::queue::{Offer, Queue, Waiter};
+pub(crate) use self::shared::{Locked, Shared};
+pub(crate) use self::window::{Label, Window};
 use crate::deadline::Deadline;
-use crate::{Builder, ConnectionState, Error, StateWatcher};
+use crate::{Builder, ConnectionState, Error, Outbox, StateWatcher};
 
 /// Publishes events, each stored once and in order, whatever happens to the broker or the link.
 ///
-/// Clones share one connection, one buffer and one order. Unconfirmed events are in memory only,
-/// so call [`close`](Self::close) before the program ends.
+/// Clones share one connection, one buffer and one order. Unless there is an
+/// [outbox](PublisherBuilder::outbox), unconfirmed events are in memory only, so call [`close`](Self::close) before the program ends.
 ///
 /// ```no_run
 /// # async fn run() -> Result<(), holdline_client::Error> {
@@ -45,41 +48,7 @@ pub struct Publisher {
 struct Handle {
     shared: Arc<Shared>,
     state: StateWatcher,
-}
-
-/// What the handle and the driver share.
-struct Shared {
-    locked: Mutex<Locked>,
-    /// For the driver: a batch has begun.
-    has_news: Notify,
-    /// For callers: a batch was confirmed, or the publisher is closing.
-    has_settled: Notify,
-    stop: CancellationToken,
-}
-
-struct Locked {
-    queue: Queue,
-    /// No more events are taken.
-    is_closed: bool,
-    /// No more are confirmed.
-    has_stopped: bool,
-}
-
-impl Shared {
-    #[inline]
-    fn lock(&self) -> MutexGuard<'_, Locked> {
-        self.locked.lock().unwrap()
-    }
-
-    async fn until(&self, condition: impl Fn(&Locked) -> bool) {
-        loop {
-            let changed = self.has_settled.notified();
-            if condition(&self.lock()) {
-                return;
-            }
-            changed.await;
-        }
-    }
+    outbox: Option<Outbox>,
 }
 
 fn plain<'a>(topic: &'a str, payload: &'a [u8]) -> Draft<'a> {
@@ -89,7 +58,7 @@ fn plain<'a>(topic: &'a str, payload: &'a [u8]) -> Draft<'a> {
 impl Publisher {
     /// Settings for a publisher to `urls`: one URL, or several separated by commas.
     pub fn builder(urls: impl AsRef<str>) -> PublisherBuilder {
-        Builder::new(urls.as_ref(), Default::default())
+        Builder::with_role(urls.as_ref(), Default::default())
     }
 
     /// Connects with the default settings. It waits, and logs why, until a broker answers.
@@ -99,7 +68,8 @@ impl Publisher {
         Self::builder(urls).connect().await
     }
 
-    /// Publishes an event, and returns its `seq` once it is on the broker's disk.
+    /// Publishes an event, and returns its `seq` once it is on the broker's disk. With an outbox, it
+    /// returns `None` once the event is on the local disk.
     ///
     /// Cancel safety: a cancelled call has either taken the event, which is then stored once, or
     /// has not. To learn which, use [`with_timeout`](Self::with_timeout) instead of cancelling.
@@ -107,12 +77,12 @@ impl Publisher {
         &self,
         topic: impl AsRef<str>,
         payload: impl AsRef<[u8]>,
-    ) -> Result<u64, Error> {
+    ) -> Result<Option<u64>, Error> {
         self.publish_draft(plain(topic.as_ref(), payload.as_ref())).await
     }
 
     /// [`publish`](Self::publish) for an event with a key or headers; its cancel safety is the same.
-    pub async fn publish_message(&self, message: &Message) -> Result<u64, Error> {
+    pub async fn publish_message(&self, message: &Message) -> Result<Option<u64>, Error> {
         self.publish_draft(message.draft()).await
     }
 
@@ -121,7 +91,7 @@ impl Publisher {
         &self,
         topic: impl AsRef<str>,
         value: &(impl Serialize + ?Sized),
-    ) -> Result<u64, Error> {
+    ) -> Result<Option<u64>, Error> {
         self.publish(topic, serde_json::to_vec(value).map_err(Error::Json)?).await
     }
 
@@ -158,28 +128,48 @@ impl Publisher {
     /// Cancel safe.
     pub async fn flush(&self) -> Result<(), Error> {
         let shared = &self.handle.shared;
-        let target = shared.lock().queue.taken;
-        let flushed = shared.until(|locked| locked.queue.answered >= target || locked.has_stopped);
+        let target = shared.lock().taken;
+        let flushed = shared.until(|locked| locked.answered >= target || locked.has_stopped);
         self.deadline().run(flushed).await;
         let mut locked = shared.lock();
-        if locked.queue.answered < target {
+        if locked.answered < target {
             return Err(self.unanswered(&locked));
         }
-        locked.queue.take_refusals()
+        locked.unreported.take().map_or(Ok(()), Err)
+    }
+
+    /// Waits until every event taken so far is on some disk: the outbox's if there is one, or else
+    /// the broker's.
+    ///
+    /// Cancel safe.
+    pub async fn persist(&self) -> Result<(), Error> {
+        let shared = &self.handle.shared;
+        if !shared.has_outbox {
+            return self.flush().await;
+        }
+        let target = shared.lock().taken;
+        self.deadline()
+            .run(shared.until(|locked| locked.stored >= target || locked.has_stopped))
+            .await;
+        let locked = shared.lock();
+        if locked.stored < target { Err(locked.in_doubt()) } else { Ok(()) }
     }
 
     /// Takes no more events through any clone, flushes, and disconnects. Past a deadline it gives
-    /// up the events that remain, and says how many.
+    /// up the events that remain, or leaves them in the outbox, and says how many.
     ///
     /// Cancel safe: the publisher goes on sending what it holds, and the call can be repeated.
     pub async fn close(&self) -> Result<(), Error> {
         let shared = &self.handle.shared;
         shared.lock().is_closed = true;
-        shared.has_settled.notify_waiters();
-        let flushed = shared.until(|locked| locked.queue.unconfirmed() == 0 || locked.has_stopped);
+        shared.for_callers.notify_waiters();
+        let flushed = shared.until(|locked| locked.unconfirmed() == 0 || locked.has_stopped);
         self.deadline().run(flushed).await;
         shared.stop.cancel();
         self.handle.state.ended().await;
+        if let Some(outbox) = &self.handle.outbox {
+            outbox.ended().await;
+        }
         // Only now are the counts final.
         self.flush().await
     }
@@ -190,7 +180,7 @@ impl Publisher {
     /// # async fn run(publisher: holdline_client::Publisher) {
     /// let brief = publisher.with_timeout(std::time::Duration::from_secs(2));
     /// match brief.publish("orders/eu/created", "{}").await {
-    ///     Ok(seq) => println!("stored as {seq}"),
+    ///     Ok(seq) => println!("stored as {seq:?}"),
     ///     Err(error) if error.is_in_doubt() => println!("still trying: {error}"),
     ///     Err(error) => println!("not stored: {error}"),
     /// }
@@ -203,7 +193,12 @@ impl Publisher {
 
     /// How many events have been taken and not yet confirmed.
     pub fn unconfirmed(&self) -> u64 {
-        self.handle.shared.lock().queue.unconfirmed()
+        self.handle.shared.lock().unconfirmed()
+    }
+
+    /// The outbox, if there is one: its length, and the events that the broker refused.
+    pub fn outbox(&self) -> Option<Outbox> {
+        self.handle.outbox.clone()
     }
 
     /// The connection's state, now and as it changes.
@@ -216,7 +211,7 @@ impl Publisher {
         Deadline::after(self.timeout)
     }
 
-    async fn publish_draft(&self, event: Draft<'_>) -> Result<u64, Error> {
+    async fn publish_draft(&self, event: Draft<'_>) -> Result<Option<u64>, Error> {
         let deadline = self.deadline();
         let (waiter, mut answer) = oneshot::channel();
         self.take(event, Some(waiter), deadline).await?;
@@ -244,27 +239,39 @@ impl Publisher {
         tokio::task::coop::consume_budget().await;
         let shared = &self.handle.shared;
         loop {
-            let now = unix_millis(SystemTime::now());
+            let now = shared.now();
             let offer = {
                 let mut locked = shared.lock();
                 if locked.is_closed {
-                    return Err(self.rejection().unwrap_or(Error::Closed));
+                    return Err(self.why_closed(&locked));
                 }
-                locked.queue.offer(&event, now, &mut waiter).map_err(Error::refused)?
+                let offer =
+                    locked.buffer.offer(&event, now, &mut waiter).map_err(Error::refused)?;
+                locked.taken += u64::from(matches!(offer, Offer::Taken { .. }));
+                offer
             };
             if let Offer::Taken { begins_batch } = offer {
                 if begins_batch {
-                    shared.has_news.notify_one();
+                    if shared.has_outbox { &shared.for_outbox } else { &shared.for_driver }
+                        .notify_one();
                 }
                 return Ok(());
             }
-            let room = shared.until(|locked| locked.queue.has_room() || locked.is_closed);
+            let room = shared.until(|locked| locked.buffer.has_room() || locked.is_closed);
             Box::pin(deadline.run(room)).await.ok_or(Error::Full)?;
         }
     }
 
     fn unanswered(&self, locked: &Locked) -> Error {
-        self.rejection().unwrap_or_else(|| locked.queue.in_doubt())
+        self.rejection().unwrap_or_else(|| locked.in_doubt())
+    }
+
+    fn why_closed(&self, locked: &Locked) -> Error {
+        let failure = locked
+            .outbox_failure
+            .clone()
+            .map(|failure| Error::Outbox(std::io::Error::other(failure)));
+        failure.or_else(|| self.rejection()).unwrap_or(Error::Closed)
     }
 
     /// A rejected publisher was never registered, so none of its events can have been stored.
@@ -278,7 +285,8 @@ impl Publisher {
 
 impl Drop for Handle {
     fn drop(&mut self) {
-        let events = self.shared.lock().queue.unconfirmed();
+        let Locked { taken, stored, answered, .. } = *self.shared.lock();
+        let events = taken - stored.max(answered);
         // After `close`, its caller has been given the count.
         if events > 0 && !self.shared.stop.is_cancelled() {
             error!(events, "a publisher was dropped with events unconfirmed, which may be lost");

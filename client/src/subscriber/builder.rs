@@ -1,13 +1,19 @@
 //! A subscriber's settings.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use holdline_protocol::position::Start;
 use tokio::sync::{mpsc, watch};
 
 use super::Subscriber;
-use super::driver::{Agreed, Driver, Wanted};
+use super::driver::Driver;
 use super::filters::Filters;
+use super::inbox::{Agreed, Inbox};
+use super::returned::Returns;
+use super::wanted::Wanted;
+use crate::deadline::Deadline;
+use crate::subscriptions::parse_name;
 use crate::{Builder, Error};
 
 /// Enough to keep 300 Mbit/s flowing over a 100 ms round trip.
@@ -21,12 +27,18 @@ pub type SubscriberBuilder = Builder<SubscriberSettings>;
 pub struct SubscriberSettings {
     filters: Vec<String>,
     start: Start,
+    name: Option<String>,
     prefetch_bytes: usize,
 }
 
 impl Default for SubscriberSettings {
     fn default() -> Self {
-        Self { filters: Vec::new(), start: Start::Now, prefetch_bytes: DEFAULT_PREFETCH_BYTES }
+        Self {
+            filters: Vec::new(),
+            start: Start::Now,
+            name: None,
+            prefetch_bytes: DEFAULT_PREFETCH_BYTES,
+        }
     }
 }
 
@@ -40,8 +52,22 @@ impl SubscriberBuilder {
 
     /// Where to begin: a [`Start`], a `SystemTime`, or an event's [`Position`](crate::Position).
     /// The default is [`Start::Now`].
+    ///
+    /// Under a name, this counts only when the name is new, except that a position always counts:
+    /// a program that stores it with its own results gets each event exactly once.
     pub fn from(mut self, start: impl Into<Start>) -> Self {
         self.role.start = start.into();
+        self
+    }
+
+    /// Has the broker keep this subscriber's filters and progress under `name`, and every event
+    /// until it is [acknowledged](crate::Event::ack). A later subscriber with the name goes on from
+    /// there; one that comes while this one runs stands by, and takes over.
+    ///
+    /// New filters are added to the name. Those that a subscriber lacks keep their events for one
+    /// that has them, until they are [removed](crate::Subscriptions::remove_filter).
+    pub fn name(mut self, name: impl Into<String>) -> Self {
+        self.role.name = Some(name.into());
         self
     }
 
@@ -58,13 +84,13 @@ impl SubscriberBuilder {
         self
     }
 
-    /// Starts the subscriber, and waits until a broker has registered it. It gets every matching
-    /// event that is published after this returns.
+    /// Starts the subscriber, and waits until a broker has registered it, or has told it to stand by. It, or
+    /// its name, gets every matching event that is published after this returns.
     ///
     /// Cancel safe: the subscriber is dropped.
     pub async fn connect(self) -> Result<Subscriber, Error> {
         let subscriber = self.start()?;
-        subscriber.subscribed().await?;
+        subscriber.state.connected(Deadline::after(subscriber.timeout)).await?;
         Ok(subscriber)
     }
 
@@ -82,14 +108,14 @@ impl SubscriberBuilder {
                 "probe_interval must be above zero and at most half of dead_after",
             ));
         }
-        let SubscriberSettings { filters: texts, start, prefetch_bytes } = self.role;
+        let SubscriberSettings { filters: texts, start, name, prefetch_bytes } = self.role;
         if !(1..=MAX_PREFETCH_BYTES).contains(&prefetch_bytes) {
             return Err(Error::Setting("prefetch must be between 1 byte and 1 GiB"));
         }
         let mut filters = Filters::default();
         let credit = prefetch_bytes as i64;
-        let mut wanted =
-            Wanted { start, filters: Default::default(), filter_changes: 0, credit, debt: 0 };
+        let name = name.as_deref().map(parse_name).transpose()?;
+        let mut wanted = Wanted { start, name, credit, ..Wanted::default() };
         for text in texts {
             wanted.filters.extend(filters.add(&text)?.map(|filter| (filter, Some(0))));
         }
@@ -97,14 +123,18 @@ impl SubscriberBuilder {
         let (commands, command_receiver) = mpsc::unbounded_channel();
         let (item_sender, items) = mpsc::unbounded_channel();
         let (agreed_sender, agreed) = watch::channel(Agreed::default());
-        let driver = Driver {
-            connector,
-            probe_interval,
+        let ((returns, slot), expired) = (Returns::new(), Arc::default());
+        let inbox = Inbox {
             wanted,
-            commands: command_receiver,
             items: item_sender,
             agreed: agreed_sender,
+            expired: Arc::clone(&expired),
+            returns: slot,
+            acks: None,
+            has_lost_acks: false,
         };
+        let driver =
+            Driver { connector, probe_interval, commands: command_receiver, inbox, closing: None };
         tokio::spawn(driver.run());
         Ok(Subscriber {
             commands,
@@ -117,6 +147,9 @@ impl SubscriberBuilder {
             current: None,
             consumed: 0,
             credit_step: prefetch_bytes.div_ceil(4) as u32,
+            returns,
+            expired,
+            handed_through: 0,
             has_ended: false,
         })
     }

@@ -1,104 +1,55 @@
 //! The subscriber's task: soft state.
 //!
 //! It is the passive party, so silence tells it nothing unless it asks. It probes at intervals,
-//! which renews its lease, and takes `dead_after` without a byte for a fault. The broker keeps
-//! nothing for it: each new connection states the filters and the position again.
+//! which renews its lease, and takes `dead_after` without a byte for a fault. Each new connection
+//! states the filters and the position again.
 
-use std::collections::{BTreeMap, VecDeque};
 use std::pin::pin;
-use std::sync::Arc;
 use std::time::Duration;
 
-use holdline_protocol::batch::Batch;
-use holdline_protocol::frame::{BrokerFrame, ClientFrame, Deliver, Subscribe, Subscribed};
-use holdline_protocol::position::{Gap, GapCause, Position, Start};
-use holdline_protocol::topic::Filter;
-use tokio::sync::{mpsc, watch};
+use futures_util::future::OptionFuture;
+use holdline_protocol::frame::ClientFrame;
+use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep};
 
-use super::event::Delivered;
+use super::inbox::{Asked, Inbox};
+use super::wanted::Change;
 use crate::connection::{Connection, Connector, Fault, Stopped};
 
 /// From the handle.
 pub(super) enum Command {
-    Add(Filter),
-    Remove(Filter),
-    /// The application has taken items of this cost.
-    Consumed(u32),
+    Change(Change),
+    Close(Closing),
 }
 
-/// For the handle, with its cost. Credit bounds how many wait, so the socket is always read.
-pub(super) type Item = (Result<Arc<Delivered>, Gap>, u32);
-
-/// What the broker has agreed to.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Agreed {
-    pub began_after: Option<Position>,
-    pub filter_changes: u64,
-}
-
-/// All that a new connection must be told.
-pub(super) struct Wanted {
-    /// After the first connection, the position of the last thing received.
-    pub start: Start,
-    /// Each filter's lowest `seq`, once the broker has named it.
-    pub filters: BTreeMap<Filter, Option<u64>>,
-    pub filter_changes: u64,
-    /// The prefetch that is not taken up by items that wait for the application.
-    pub credit: i64,
-    /// An overdraft from before this connection, which the broker knows nothing of.
-    pub debt: u32,
-}
-
-impl Wanted {
-    /// Applies `command`, and returns the frame that tells a connected broker the same.
-    fn apply(&mut self, command: &Command) -> ClientFrame {
-        self.filter_changes += u64::from(!matches!(command, Command::Consumed(_)));
-        match command {
-            Command::Add(filter) => {
-                self.filters.insert(filter.clone(), None);
-                ClientFrame::AddFilter(filter.as_str().to_owned())
-            }
-            Command::Remove(filter) => {
-                self.filters.remove(filter);
-                ClientFrame::RemoveFilter(filter.as_str().to_owned())
-            }
-            Command::Consumed(cost) => {
-                self.credit += i64::from(*cost);
-                let repaid = self.debt.min(*cost);
-                self.debt -= repaid;
-                ClientFrame::Credit(cost - repaid)
-            }
-        }
-    }
+pub(super) struct Closing {
+    pub handed_through: u64,
+    /// Answered once the broker has every acknowledgement. While someone waits for that, a lost
+    /// connection is made again.
+    pub done: oneshot::Sender<()>,
 }
 
 pub(super) struct Driver {
     /// First, so that it is dropped first: the state is final before any channel closes.
     pub connector: Connector,
     pub probe_interval: Duration,
-    pub wanted: Wanted,
     pub commands: mpsc::UnboundedReceiver<Command>,
-    pub items: mpsc::UnboundedSender<Item>,
-    pub agreed: watch::Sender<Agreed>,
-}
-
-/// What one connection has been asked and has not answered.
-struct Asked {
-    /// The count of filter changes in `Subscribe`; `None` once that is answered.
-    subscribe: Option<u64>,
-    /// The filters of `Subscribe`, and then of each `AddFilter`.
-    filters: VecDeque<Filter>,
+    pub inbox: Inbox,
+    pub closing: Option<Closing>,
 }
 
 impl Driver {
-    /// Ends when the handle is dropped.
+    /// Ends when the handle is closed or dropped.
     pub async fn run(mut self) -> Result<(), Stopped> {
         while let Some(mut connection) = self.connect().await? {
             match self.converse(&mut connection).await {
                 Ok(()) => break,
                 Err(fault) => self.connector.lost(connection, fault)?,
             }
+            self.inbox.end_connection();
+        }
+        if let Some(closing) = self.closing.take().filter(|_| !self.inbox.is_behind()) {
+            let _ = closing.done.send(());
         }
         Ok(())
     }
@@ -106,136 +57,84 @@ impl Driver {
     async fn connect(&mut self) -> Result<Option<Connection>, Stopped> {
         let mut connecting = pin!(self.connector.connect());
         loop {
-            tokio::select! {
+            if self.closing.is_some() && !self.inbox.is_behind() {
+                return Ok(None);
+            }
+            let is_open = self.closing.is_none();
+            let command = tokio::select! {
                 biased;
-                command = self.commands.recv() => match command {
-                    Some(command) => drop(self.wanted.apply(&command)),
-                    None => return Ok(None),
-                },
+                command = self.commands.recv(), if is_open => command,
+                Some(()) = OptionFuture::from(self.closing.as_mut().map(|closing| closing.done.closed())) => None,
                 connection = &mut connecting => return connection.map(Some),
+            };
+            match command {
+                Some(Command::Change(change)) => drop(self.inbox.wanted.apply(&change)),
+                Some(Command::Close(closing)) => self.closing = Some(closing),
+                None => return Ok(None),
             }
         }
     }
 
     async fn converse(&mut self, connection: &mut Connection) -> Result<(), Fault> {
-        self.wanted.debt = (-self.wanted.credit).max(0) as u32;
-        let Wanted { start, ref filters, filter_changes, credit, .. } = self.wanted;
-        let mut asked =
-            Asked { subscribe: Some(filter_changes), filters: filters.keys().cloned().collect() };
-        connection.link.send(ClientFrame::Subscribe(Subscribe {
-            start,
-            filters: filters
-                .iter()
-                .map(|(filter, since)| (filter.as_str().into(), *since))
-                .collect(),
-            credit: credit.max(0) as u32,
-        }));
-
+        let mut asked = self.inbox.begin_connection();
+        connection.link.send(self.inbox.wanted.subscribe(self.connector.claim()));
         let mut probe_due = pin!(sleep(self.probe_interval));
+        let mut is_releasing = false;
         loop {
             while let Some(frame) = connection.try_receive()? {
-                self.handle(connection, &mut asked, frame)?;
+                self.inbox.receive(frame, &mut asked, |role| {
+                    self.connector.working_as(connection, role)
+                })?;
             }
+            let acks =
+                self.inbox.acks.as_ref().filter(|acks| asked.is_subscribed() && !acks.is_in_flight);
+            if let Some(Closing { handed_through, .. }) = self.closing {
+                if asked.is_released || asked.is_standing_by || self.inbox.acks.is_none() {
+                    return Ok(());
+                }
+                if acks.is_some() && !std::mem::replace(&mut is_releasing, true) {
+                    self.report(connection, &mut asked);
+                    connection.link.send(ClientFrame::Release { handed_through });
+                    continue;
+                }
+            }
+            let is_open = self.closing.is_none();
             tokio::select! {
                 biased;
                 () = &mut probe_due => {
                     connection.link.send(ClientFrame::Probe);
                     probe_due.as_mut().reset(Instant::now() + self.probe_interval);
                 }
-                command = self.commands.recv() => {
-                    let Some(command) = command else { return Ok(()) };
-                    connection.link.send(self.wanted.apply(&command));
-                    if let Command::Add(filter) = command {
-                        asked.filters.push_back(filter);
-                    }
-                }
+                command = self.commands.recv(), if is_open => match command {
+                    Some(command) => self.obey(connection, &mut asked, command),
+                    None => return Ok(()),
+                },
+                Some(()) = OptionFuture::from(acks.map(|acks| acks.due())), if is_open => self.report(connection, &mut asked),
                 pumped = connection.pump(true) => pumped?,
             }
         }
     }
 
-    fn handle(
-        &mut self,
-        connection: &Connection,
-        asked: &mut Asked,
-        frame: BrokerFrame,
-    ) -> Result<(), Fault> {
-        let cost = frame.cost();
-        match (frame, asked.subscribe, self.wanted.start) {
-            (BrokerFrame::Progress(_), ..) => {}
-            (BrokerFrame::Subscribed(subscribed), Some(filter_changes), _) => {
-                asked.subscribe = None;
-                self.begin(asked, subscribed, filter_changes)?;
-                self.connector.working(connection);
+    fn obey(&mut self, connection: &mut Connection, asked: &mut Asked, command: Command) {
+        match command {
+            Command::Change(change) => {
+                connection.link.send(self.inbox.wanted.apply(&change));
+                if let Change::Add(filter) = change {
+                    asked.filters.push_back(filter);
+                }
             }
-            (BrokerFrame::Deliver(deliver), None, Start::After(position)) => {
-                self.deliver(deliver, position, cost)?;
-            }
-            (BrokerFrame::Gap(gap), None, _) => {
-                self.advance(gap.last);
-                self.hand_over(Err(gap), cost);
-            }
-            (BrokerFrame::Reached(seq), None, _) => self.advance(seq),
-            (BrokerFrame::FilterAdded { since }, None, _) => {
-                self.note_since(asked, since)?;
-                self.agreed.send_modify(|agreed| agreed.filter_changes += 1);
-            }
-            (BrokerFrame::FilterRemoved, None, _) => {
-                self.agreed.send_modify(|agreed| agreed.filter_changes += 1);
-            }
-            _ => return Err(Fault::out_of_turn()),
-        }
-        Ok(())
-    }
-
-    fn begin(
-        &mut self,
-        asked: &mut Asked,
-        subscribed: Subscribed,
-        changes: u64,
-    ) -> Result<(), Fault> {
-        let Subscribed { position, log_replaced, since } = subscribed;
-        self.wanted.start = Start::After(position);
-        if log_replaced {
-            let first = position.seq.saturating_add(1);
-            self.hand_over(Err(Gap { cause: GapCause::LogReplaced, first, last: u64::MAX }), 0);
-        }
-        since.into_iter().try_for_each(|since| self.note_since(asked, since))?;
-        self.agreed.send_modify(|agreed| {
-            agreed.began_after.get_or_insert(position);
-            agreed.filter_changes = changes;
-        });
-        Ok(())
-    }
-
-    fn note_since(&mut self, asked: &mut Asked, since: u64) -> Result<(), Fault> {
-        let filter = asked.filters.pop_front().ok_or_else(Fault::out_of_turn)?;
-        self.wanted.filters.entry(filter).and_modify(|known| *known = Some(since));
-        Ok(())
-    }
-
-    fn deliver(&mut self, deliver: Deliver, position: Position, cost: u32) -> Result<(), Fault> {
-        let Deliver { first_seq, stored_at, possible_repeat, batch } = deliver;
-        let batch = Batch::parse(batch)?;
-        let last = first_seq.checked_add(u64::from(batch.span()) - 1);
-        self.advance(last.ok_or_else(Fault::out_of_turn)?);
-        let (epoch, filter_changes) = (position.epoch, self.agreed.borrow().filter_changes);
-        let delivered =
-            Delivered { batch, epoch, first_seq, stored_at, possible_repeat, filter_changes };
-        self.hand_over(Ok(Arc::new(delivered)), cost);
-        Ok(())
-    }
-
-    /// What has been received is safe in the queue to the handle, so a resume goes on after it.
-    fn advance(&mut self, seq: u64) {
-        if let Start::After(position) = &mut self.wanted.start {
-            position.seq = position.seq.max(seq);
+            Command::Close(closing) => self.closing = Some(closing),
         }
     }
 
-    fn hand_over(&mut self, item: Result<Arc<Delivered>, Gap>, cost: u32) {
-        self.wanted.credit -= i64::from(cost);
-        // If the handle is gone, the closed command channel ends this task.
-        let _ = self.items.send((item, cost));
+    fn report(&mut self, connection: &mut Connection, asked: &mut Asked) {
+        let position = self.inbox.wanted.reached();
+        let Some(ack) = self.inbox.acks.as_mut().map(|acks| acks.report(position)) else { return };
+        // The handle passes over the events of a removed filter as if they were acknowledged. The
+        // broker must hear of the removal first, or it would count them for that filter.
+        while let Ok(command) = self.commands.try_recv() {
+            self.obey(connection, asked, command);
+        }
+        connection.link.send(ClientFrame::Ack(ack));
     }
 }

@@ -2,13 +2,17 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::task::{Context, Poll};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use bytes::Bytes;
 use holdline_protocol::batch::{Batch, Slot};
 use holdline_protocol::position::{Epoch, Position};
 use serde::Deserialize;
+use tokio::time::Instant;
 
+use super::acks::Ticket;
+use super::returned::ReturnSlot;
 use crate::Error;
 
 /// A delivered batch, which its events share.
@@ -17,20 +21,78 @@ pub(super) struct Delivered {
     pub epoch: Epoch,
     pub first_seq: u64,
     pub stored_at: u64,
-    pub possible_repeat: bool,
+    /// Its events up to this `seq` may have been seen before.
+    pub repeats_through: u64,
+    /// What the publisher's clock said at a moment, if any of its events can expire.
+    pub publisher_clock: Option<(u64, Instant)>,
     /// How many changes of filters the broker had applied when it sent this.
     pub filter_changes: u64,
+    /// Under a name.
+    pub owed: Option<(Arc<Ticket>, ReturnSlot)>,
 }
 
-/// A received event. It is a view into the batch that it came in, so it is cheap to clone and
-/// keeps that batch in memory; copy out what you store for long.
-#[derive(Clone)]
+impl Delivered {
+    #[inline]
+    pub fn seq_of(&self, slot: &Slot) -> u64 {
+        self.first_seq + u64::from(slot.offset)
+    }
+
+    #[inline]
+    pub fn ack(&self, slot: &Slot) {
+        if let Some((ticket, _)) = &self.owed {
+            ticket.ack(slot.offset);
+        }
+    }
+
+    #[inline]
+    pub fn poll_certain(&self, context: &mut Context<'_>) -> Poll<()> {
+        self.owed.as_ref().map_or(Poll::Ready(()), |(ticket, _)| ticket.poll_certain(context))
+    }
+
+    #[inline]
+    pub fn is_void(&self) -> bool {
+        self.owed.as_ref().is_some_and(|(ticket, _)| ticket.is_void())
+    }
+
+    #[inline]
+    pub fn has_expired(&self, slot: &Slot) -> bool {
+        self.publisher_clock.is_some_and(|(then, at)| {
+            self.batch.has_expired(slot, then.saturating_add(at.elapsed().as_millis() as u64))
+        })
+    }
+}
+
+/// A received event. It is a view into the batch that it came in, and keeps that batch in memory;
+/// copy out what you store for long.
+///
+/// Under a name, an event that is dropped without [`ack`](Self::ack) comes again, before any later one.
 pub struct Event {
     pub(super) delivered: Arc<Delivered>,
     pub(super) slot: Slot,
+    /// How often it has been handed out, this time included.
+    pub(super) attempts: u32,
+}
+
+impl Drop for Event {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some((ticket, returns)) = &self.delivered.owed
+            && ticket.is_owed(self.slot.offset)
+        {
+            returns.put(self.delivered.clone(), self.slot.clone(), self.attempts);
+        }
+    }
 }
 
 impl Event {
+    /// Says that the event has been dealt with, so that a named subscription need not keep it. Events
+    /// may be acknowledged in any order, from any thread. The broker hears within about 100 ms, or at
+    /// [`close`](crate::Subscriber::close). Without a name there is nothing to tell it.
+    #[inline]
+    pub fn ack(&self) {
+        self.delivered.ack(&self.slot);
+    }
+
     /// The topic.
     #[inline]
     pub fn topic(&self) -> &str {
@@ -71,7 +133,7 @@ impl Event {
     /// The event's place in the broker's log. It only grows, and may skip numbers.
     #[inline]
     pub fn seq(&self) -> u64 {
-        self.delivered.first_seq + u64::from(self.slot.offset)
+        self.delivered.seq_of(&self.slot)
     }
 
     /// Where a later subscriber can [start](crate::SubscriberBuilder::from) to get what follows.
@@ -89,10 +151,26 @@ impl Event {
         time(self.delivered.stored_at)
     }
 
-    /// Whether this event may have been delivered before, under another `seq`. That happens only
-    /// if its publisher had to resend to a broker that no longer knew it.
+    /// Whether this event may have been seen before: by an earlier holder of the name, by this
+    /// subscriber before it was dropped, or under another `seq`, if its publisher had to resend it to
+    /// a broker that no longer knew that publisher.
     pub fn is_possible_repeat(&self) -> bool {
-        self.delivered.possible_repeat
+        self.attempts > 1 || self.seq() <= self.delivered.repeats_through
+    }
+
+    /// Whether it was published as its topic's last value. An empty one cleared that value.
+    pub fn is_retained(&self) -> bool {
+        self.delivered.batch.metadata(&self.slot).is_retained()
+    }
+
+    /// The idempotency key, if the publisher gave one.
+    pub fn idempotency_key(&self) -> Option<&str> {
+        self.delivered.batch.metadata(&self.slot).idempotency_key()
+    }
+
+    /// How long after it was published it expires, if it does.
+    pub fn expires_after(&self) -> Option<Duration> {
+        self.delivered.batch.metadata(&self.slot).time_to_live().map(Duration::from_millis)
     }
 }
 

@@ -4,6 +4,7 @@ use holdline_protocol::topic::{Filter, FilterAllowance, Topic};
 use holdline_protocol::trie::FilterTrie;
 
 use crate::Error;
+use crate::subscriptions::parse_filter;
 
 #[derive(Default)]
 pub(super) struct Filters {
@@ -14,8 +15,7 @@ pub(super) struct Filters {
 impl Filters {
     /// Returns the filter if it is new.
     pub fn add(&mut self, text: &str) -> Result<Option<Filter>, Error> {
-        let filter: Filter =
-            text.parse().map_err(|reason| Error::Filter { filter: text.to_owned(), reason })?;
+        let filter = parse_filter(text)?;
         if self.trie.get_mut(&filter).is_some() {
             return Ok(None);
         }

@@ -1,27 +1,35 @@
 //! The subscriber's handle.
 
+mod acks;
 mod builder;
 mod driver;
 mod event;
 mod filters;
+mod inbox;
+mod returned;
+mod wanted;
 
 use std::fmt;
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use futures_util::Stream;
-use holdline_protocol::batch::Bookmark;
+use holdline_protocol::batch::{Bookmark, Slot};
 use holdline_protocol::position::Position;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{mpsc, oneshot, watch};
 
 pub use self::builder::SubscriberBuilder;
-use self::driver::{Agreed, Command, Item};
+use self::driver::{Closing, Command};
 use self::event::Delivered;
 pub use self::event::Event;
 use self::filters::Filters;
+use self::inbox::{Agreed, Item};
+use self::returned::{Returned, Returns};
+use self::wanted::Change;
 use crate::deadline::Deadline;
 use crate::{Builder, Error, StateWatcher};
 
@@ -31,7 +39,7 @@ use crate::{Builder, Error, StateWatcher};
 /// A subscriber that reads slowly only falls behind: the broker serves it from disk.
 pub struct Subscriber {
     commands: mpsc::UnboundedSender<Command>,
-    items: mpsc::UnboundedReceiver<Item>,
+    items: mpsc::UnboundedReceiver<(Item, u32)>,
     agreed: watch::Receiver<Agreed>,
     state: StateWatcher,
     timeout: Option<Duration>,
@@ -42,13 +50,17 @@ pub struct Subscriber {
     /// Credit to give back, once it reaches `credit_step`.
     consumed: u32,
     credit_step: u32,
+    returns: Returns,
+    expired: Arc<AtomicU64>,
+    /// The highest `seq` handed out.
+    handed_through: u64,
     has_ended: bool,
 }
 
 impl Subscriber {
     /// Settings for a subscriber to `urls`: one URL, or several separated by commas.
     pub fn builder(urls: impl AsRef<str>) -> SubscriberBuilder {
-        Builder::new(urls.as_ref(), Default::default())
+        Builder::with_role(urls.as_ref(), Default::default())
     }
 
     /// The next event. It waits through any outage; wrap it in a timeout if you need one.
@@ -61,7 +73,7 @@ impl Subscriber {
         poll_fn(|context| self.poll_event(context)).await
     }
 
-    /// Waits until a broker has registered the subscriber, and tells where it began.
+    /// Waits until a broker has registered the subscriber and it is not standing by, and tells where it began.
     ///
     /// Cancel safe.
     pub async fn subscribed(&self) -> Result<Position, Error> {
@@ -74,7 +86,7 @@ impl Subscriber {
     /// same, from the moment that the broker hears of it.
     pub async fn add_filter(&mut self, filter: impl AsRef<str>) -> Result<(), Error> {
         if let Some(filter) = self.filters.add(filter.as_ref())? {
-            self.change_filters(Command::Add(filter));
+            self.change_filters(Change::Add(filter));
         }
         let needed = self.filter_changes;
         self.agreement(|agreed| agreed.began_after.filter(|_| agreed.filter_changes >= needed))
@@ -87,7 +99,27 @@ impl Subscriber {
     /// back, so to widen one and miss nothing, keep the narrow one too.
     pub fn remove_filter(&mut self, filter: impl AsRef<str>) -> bool {
         let removed = self.filters.remove(filter.as_ref());
-        removed.map(|filter| self.change_filters(Command::Remove(filter))).is_some()
+        removed.map(|filter| self.change_filters(Change::Remove(filter))).is_some()
+    }
+
+    /// Disconnects. Under a name, it first waits until the broker has every acknowledgement on disk.
+    /// Dropping a subscriber tries the same, for as long as its connection and runtime last.
+    ///
+    /// Cancel safety: as dropping it.
+    pub async fn close(mut self) -> Result<(), Error> {
+        let (closed, deadline) = (self.begin_closing(), Deadline::after(self.timeout));
+        match deadline.run(closed).await {
+            Some(Ok(())) => Ok(()),
+            _ => Err(match self.state.why_not() {
+                rejected @ Error::Rejected(_) => rejected,
+                _ => Error::AcksUnconfirmed,
+            }),
+        }
+    }
+
+    /// How many matching events were not handed out because they had expired.
+    pub fn expired(&self) -> u64 {
+        self.expired.load(Ordering::Relaxed)
     }
 
     /// The connection's state, now and as it changes.
@@ -95,10 +127,10 @@ impl Subscriber {
         self.state.clone()
     }
 
-    fn change_filters(&mut self, command: Command) {
+    fn change_filters(&mut self, change: Change) {
         self.filter_changes += 1;
         // If the driver has stopped, the stream says so.
-        let _ = self.commands.send(command);
+        let _ = self.commands.send(Command::Change(change));
     }
 
     async fn agreement<T>(&self, answer: impl Fn(&Agreed) -> Option<T>) -> Result<T, Error> {
@@ -108,40 +140,96 @@ impl Subscriber {
         self.state.wait(Deadline::after(self.timeout), answered).await
     }
 
+    fn begin_closing(&mut self) -> oneshot::Receiver<()> {
+        let (done, closed) = oneshot::channel();
+        let _ = self
+            .commands
+            .send(Command::Close(Closing { handed_through: self.handed_through, done }));
+        closed
+    }
+
     #[inline]
     fn poll_event(&mut self, context: &mut Context<'_>) -> Poll<Option<Result<Event, Error>>> {
+        let mut must_look_at_returns = self.returns.may_have_any();
         loop {
-            if let Some((delivered, bookmark)) = &mut self.current {
-                while let Some(slot) = delivered.batch.next_slot(bookmark) {
-                    if delivered.filter_changes == self.filter_changes
-                        || self.filters.want(delivered.batch.topic(&slot))
-                    {
-                        return Poll::Ready(Some(Ok(Event { delivered: delivered.clone(), slot })));
-                    }
+            while must_look_at_returns
+                && let Some(returned) = ready!(self.returns.poll_next(context))
+            {
+                let Returned { delivered, slot, attempts, .. } = returned;
+                if self.is_still_due(&delivered, &slot) {
+                    return Poll::Ready(Some(Ok(Event {
+                        delivered,
+                        slot,
+                        attempts: attempts.saturating_add(1),
+                    })));
                 }
             }
-            if let Err(end) = ready!(self.poll_batch(context)) {
-                return Poll::Ready(end.map(Err));
+            while let Some((delivered, bookmark)) = &mut self.current
+                && let () = ready!(delivered.poll_certain(context))
+                && let Some(slot) = delivered.batch.next_slot(bookmark)
+            {
+                let delivered = delivered.clone();
+                if self.is_still_due(&delivered, &slot) {
+                    self.handed_through = self.handed_through.max(delivered.seq_of(&slot));
+                    return Poll::Ready(Some(Ok(Event { delivered, slot, attempts: 1 })));
+                }
+            }
+            if self.consumed >= self.credit_step {
+                let consumed = Change::Consumed(std::mem::take(&mut self.consumed));
+                let _ = self.commands.send(Command::Change(consumed));
+                // Tokio runs a woken task next on this same thread. Let it, or the driver would be
+                // stuck behind an application that goes on to block, and its probes would stop.
+                context.waker().wake_by_ref();
+                return Poll::Pending;
+            }
+            match self.poll_batch(context) {
+                Poll::Ready(Ok(())) => {}
+                Poll::Ready(Err(end)) => return Poll::Ready(end.map(Err)),
+                // Before it waits, it must ask to be woken by a dropped event too.
+                Poll::Pending if !must_look_at_returns => must_look_at_returns = true,
+                Poll::Pending => return Poll::Pending,
             }
         }
     }
 
+    /// What has changed since the broker sent an event may mean that it is passed over.
+    #[inline]
+    fn is_still_due(&self, delivered: &Delivered, slot: &Slot) -> bool {
+        if delivered.is_void() {
+            return false;
+        }
+        let is_wanted = delivered.filter_changes == self.filter_changes
+            || self.filters.want(delivered.batch.topic(slot));
+        if is_wanted && !delivered.has_expired(slot) {
+            return true;
+        }
+        self.expired.fetch_add(is_wanted.into(), Ordering::Relaxed);
+        delivered.ack(slot);
+        false
+    }
+
     fn poll_batch(&mut self, context: &mut Context<'_>) -> Poll<Result<(), Option<Error>>> {
         self.current = None;
-        if self.consumed >= self.credit_step {
-            let _ = self.commands.send(Command::Consumed(std::mem::take(&mut self.consumed)));
-            // Tokio runs a woken task next on this same thread. Let it, or the driver would be
-            // stuck behind an application that goes on to block, and its probes would stop.
-            context.waker().wake_by_ref();
-            return Poll::Pending;
-        }
         let Some((item, cost)) = ready!(self.items.poll_recv(context)) else {
             let has_said_why = std::mem::replace(&mut self.has_ended, true);
             return Poll::Ready(Err((!has_said_why).then(|| self.state.why_not())));
         };
         self.consumed += cost;
-        self.current = Some((item.map_err(|gap| Some(gap.into()))?, Bookmark::default()));
+        match item {
+            Item::Events(delivered) => self.current = Some((delivered, Bookmark::default())),
+            Item::Gap(_, Some(ticket)) if ticket.is_void() => {}
+            Item::Gap(gap, ticket) => {
+                ticket.inspect(|ticket| ticket.ack(0));
+                return Poll::Ready(Err(Some(gap.into())));
+            }
+        }
         Poll::Ready(Ok(()))
+    }
+}
+
+impl Drop for Subscriber {
+    fn drop(&mut self) {
+        self.begin_closing();
     }
 }
 

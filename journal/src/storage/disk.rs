@@ -26,7 +26,7 @@ pub enum DirectoryError {
 pub struct DiskStorage {
     directory: PathBuf,
     is_direct: bool,
-    _lock: fs::File,
+    _lock: Option<fs::File>,
 }
 
 impl DiskStorage {
@@ -48,7 +48,14 @@ impl DiskStorage {
         }
         // A file system without direct I/O refuses the flag at `open`.
         let is_direct = options(false, true).open(&lock_path).is_ok();
-        Ok(Self { directory, is_direct, _lock: lock })
+        Ok(Self { directory, is_direct, _lock: Some(lock) })
+    }
+
+    /// A directory to look at, which another process may be using. Write nothing through it.
+    pub fn unlocked(directory: impl Into<PathBuf>) -> Self {
+        let directory = directory.into();
+        let is_direct = options(false, true).open(directory.join(LOCK_FILE)).is_ok();
+        Self { directory, is_direct, _lock: None }
     }
 
     /// The directory's absolute path.
@@ -101,12 +108,18 @@ fn sync_directory(path: &Path) -> io::Result<()> {
 
 impl Storage for DiskStorage {
     fn list(&self) -> io::Result<Vec<(String, u64)>> {
-        fs::read_dir(&self.directory)?
-            .map(|entry| {
-                let entry = entry?;
-                Ok((entry.file_name().to_string_lossy().into_owned(), entry.metadata()?.len()))
-            })
-            .collect()
+        let mut files = Vec::new();
+        for entry in fs::read_dir(&self.directory)? {
+            let entry = entry?;
+            match entry.metadata() {
+                Ok(found) => {
+                    files.push((entry.file_name().to_string_lossy().into_owned(), found.len()))
+                }
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(files)
     }
 
     fn create(&self, name: &str) -> io::Result<Box<dyn File>> {
@@ -119,6 +132,16 @@ impl Storage for DiskStorage {
 
     fn remove(&self, name: &str) -> io::Result<()> {
         fs::remove_file(self.directory.join(name))
+    }
+
+    fn rename(&self, from: &str, to: &str) -> io::Result<()> {
+        fs::rename(self.directory.join(from), self.directory.join(to))
+    }
+
+    #[cfg(unix)]
+    fn free_bytes(&self) -> Option<u64> {
+        let found = rustix::fs::statvfs(&self.directory).ok().filter(|found| found.f_blocks > 0)?;
+        Some(found.f_bavail.saturating_mul(found.f_frsize))
     }
 
     fn sync(&self) -> io::Result<()> {

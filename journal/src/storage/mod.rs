@@ -1,6 +1,7 @@
 //! Files: on disk, in memory or simulated. The journal does all its I/O through these traits.
 
 mod aligned;
+mod blocking;
 mod disk;
 mod memory;
 #[cfg(feature = "simulation")]
@@ -12,6 +13,7 @@ use std::io;
 use bytes::Bytes;
 
 pub use self::aligned::{AlignedBuffer, BLOCK_BYTES};
+pub use self::blocking::{run_work, spawn_owner};
 pub use self::disk::{DirectoryError, DiskStorage};
 pub use self::memory::MemoryStorage;
 #[cfg(feature = "simulation")]
@@ -33,6 +35,14 @@ pub trait Storage: Debug + Send + Sync {
 
     /// Removes a file.
     fn remove(&self, name: &str) -> io::Result<()>;
+
+    /// Renames a file, in one step.
+    fn rename(&self, from: &str, to: &str) -> io::Result<()>;
+
+    /// The room left on the device, if it has a limit that can be known.
+    fn free_bytes(&self) -> Option<u64> {
+        None
+    }
 
     /// Makes the directory's names durable.
     fn sync(&self) -> io::Result<()>;

@@ -25,6 +25,8 @@ struct Device {
     random: fastrand::Rng,
     boot: u64,
     changes_until_failure: Option<u64>,
+    capacity: Option<u64>,
+    ignores_syncs: bool,
     names: BTreeMap<String, usize>,
     durable_names: BTreeMap<String, usize>,
     inodes: Vec<Inode>,
@@ -53,6 +55,13 @@ impl Change {
     }
 }
 
+impl Device {
+    fn free_bytes(&self) -> Option<u64> {
+        let used = self.names.values().map(|inode| self.inodes[*inode].visible.len() as u64);
+        self.capacity.map(|capacity| capacity.saturating_sub(used.sum()))
+    }
+}
+
 impl Inode {
     fn change(&mut self, change: Change) {
         change.apply(&mut self.visible);
@@ -74,6 +83,8 @@ impl SimulatedDisk {
             random: fastrand::Rng::with_seed(seed),
             boot: 0,
             changes_until_failure: None,
+            capacity: None,
+            ignores_syncs: false,
             names: BTreeMap::new(),
             durable_names: BTreeMap::new(),
             inodes: Vec::new(),
@@ -84,6 +95,19 @@ impl SimulatedDisk {
     /// Lets `changes` more writes, syncs and the like succeed, and fails the rest until a restart.
     pub fn fail_after(&self, changes: u64) {
         self.device.lock().unwrap().changes_until_failure = Some(changes);
+    }
+
+    /// Leaves room for only this many more bytes, or lifts the limit.
+    pub fn leave_free(&self, bytes: Option<u64>) {
+        let mut device = self.device.lock().unwrap();
+        device.capacity = Some(u64::MAX);
+        let used = u64::MAX - device.free_bytes().unwrap_or_default();
+        device.capacity = bytes.map(|bytes| used + bytes);
+    }
+
+    /// Makes syncs of files do nothing, as if the program had left them out.
+    pub fn ignore_syncs(&self) {
+        self.device.lock().unwrap().ignores_syncs = true;
     }
 
     /// The disk as a new process finds it after the old one was killed.
@@ -172,6 +196,17 @@ impl Storage for SimulatedDisk {
         Ok(())
     }
 
+    fn rename(&self, from: &str, to: &str) -> io::Result<()> {
+        let names = &mut self.device_to_change()?.names;
+        let inode = names.remove(from).ok_or(io::ErrorKind::NotFound)?;
+        names.insert(to.to_owned(), inode);
+        Ok(())
+    }
+
+    fn free_bytes(&self) -> Option<u64> {
+        self.device().ok()?.free_bytes()
+    }
+
     fn sync(&self) -> io::Result<()> {
         let Device { names, durable_names, .. } = &mut *self.device_to_change()?;
         durable_names.clone_from(names);
@@ -206,8 +241,14 @@ impl File for SimulatedFile {
 
     fn write_at(&mut self, offset: u64, blocks: &AlignedBuffer) -> io::Result<()> {
         assert!((offset as usize | blocks.len()).is_multiple_of(SECTOR_BYTES), "a partial block");
-        let inode = &mut self.disk.device_to_change()?.inodes[self.inode];
+        let mut device = self.disk.device_to_change()?;
+        let free = device.free_bytes().unwrap_or(u64::MAX);
+        let inode = &mut device.inodes[self.inode];
+        let limit = free.saturating_add(inode.visible.len() as u64);
         for (at, sector) in (offset..).step_by(SECTOR_BYTES).zip(blocks.chunks(SECTOR_BYTES)) {
+            if at + SECTOR_BYTES as u64 > limit {
+                return Err(io::ErrorKind::StorageFull.into());
+            }
             inode.change(Change::Sector(at, sector.to_vec()));
         }
         Ok(())
@@ -220,10 +261,10 @@ impl File for SimulatedFile {
 
     fn sync(&mut self) -> io::Result<()> {
         let allowed = self.disk.device_to_change().map(drop);
-        let Device { random, inodes, .. } = &mut *self.disk.device()?;
+        let Device { random, inodes, ignores_syncs, .. } = &mut *self.disk.device()?;
         // As on Linux, a failed sync may drop what it could not write and yet leave it readable,
         // so that a second sync succeeds and proves nothing.
-        if allowed.is_ok() || random.bool() {
+        if !*ignores_syncs && (allowed.is_ok() || random.bool()) {
             inodes[self.inode].write_back(|| allowed.is_ok() || random.bool());
         }
         allowed

@@ -5,7 +5,9 @@ use std::hash::BuildHasher;
 use hashbrown::{DefaultHashBuilder, HashTable};
 
 use super::topic_table::TopicTable;
-use super::{Batch, FLAG_BITS, HAS_METADATA, HAS_SKIP, HAS_TIME, HEADER_BYTES, Metadata, varint};
+use super::{
+    Batch, FLAG_BITS, FieldKinds, HAS_METADATA, HAS_SKIP, HAS_TIME, HEADER_BYTES, Metadata, varint,
+};
 use crate::error::{ErrorCode, ProtocolError};
 use crate::limits::{MAX_BATCH_EVENTS, TARGET_BATCH_BYTES};
 use crate::topic::Topic;
@@ -120,6 +122,7 @@ pub(super) struct Writer {
     count: u32,
     span: u32,
     time: u64,
+    fields: FieldKinds,
 }
 
 impl Writer {
@@ -150,6 +153,7 @@ impl Writer {
         }
         if head & HAS_METADATA != 0 {
             varint::put_bytes(out, metadata.0);
+            self.fields.note(metadata);
         }
         varint::put_bytes(out, payload);
         self.count += 1;
@@ -158,7 +162,7 @@ impl Writer {
     }
 
     pub(super) fn finish(self) -> Option<Batch> {
-        let Self { topics, mut bytes, count, span, .. } = self;
+        let Self { topics, mut bytes, count, span, fields, .. } = self;
         let events_end = bytes.len();
         let header = bytes.first_chunk_mut()?;
         *header = ((events_end - HEADER_BYTES) as u32).to_le_bytes();
@@ -169,6 +173,6 @@ impl Writer {
             bytes.shrink_to_fit();
         }
         let bytes = bytes.into();
-        Some(Batch { bytes, events_end, topics, count, span, has_unknown_fields: false })
+        Some(Batch { bytes, events_end, topics, count, span, fields })
     }
 }

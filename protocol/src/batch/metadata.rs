@@ -3,8 +3,11 @@
 //! ```text
 //! metadata = field*
 //! field    = tag:varint length:varint value
-//!            tag 1, key:    UTF-8
-//!            tag 2, header: length:varint name value, both UTF-8
+//!            tag 1, key:             UTF-8
+//!            tag 2, header:          length:varint name value, both UTF-8
+//!            tag 3, time to live:    varint, in milliseconds from the event's time
+//!            tag 4, retain:          nothing
+//!            tag 5, idempotency key: UTF-8
 //! ```
 //!
 //! Readers pass over tags that they do not know, so fields can be added.
@@ -15,6 +18,9 @@ use super::varint;
 
 const KEY: u64 = 1;
 const HEADER: u64 = 2;
+const TIME_TO_LIVE: u64 = 3;
+const RETAIN: u64 = 4;
+const IDEMPOTENCY_KEY: u64 = 5;
 
 /// One optional part of an event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,6 +30,53 @@ pub enum Field<'a> {
     Key(&'a str),
     /// A name and a value. Names may repeat.
     Header(&'a str, &'a str),
+    /// The milliseconds after the event's time at which it expires. The last one counts.
+    TimeToLive(u64),
+    /// The event is its topic's last value; with an empty payload, it clears that value.
+    Retain,
+    /// A repeat of this key on this topic is not stored. The last one counts.
+    IdempotencyKey(&'a str),
+}
+
+/// Which kinds of field occur in a batch, so that most batches need no look at their events.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct FieldKinds(u8);
+
+impl FieldKinds {
+    /// The bit of every tag that this version does not know.
+    const UNKNOWN: u64 = 0;
+
+    /// Notes the tags of well-formed metadata.
+    pub(super) fn note(&mut self, Metadata(mut bytes): Metadata<'_>) {
+        while let Some(tag) = varint::take(&mut bytes) {
+            self.0 |= 1 << if tag <= IDEMPOTENCY_KEY { tag } else { Self::UNKNOWN };
+            varint::take_bytes(&mut bytes);
+        }
+    }
+
+    fn has(self, tag: u64) -> bool {
+        self.0 >> tag & 1 == 1
+    }
+
+    /// Whether an event has a field that only a later version can check.
+    pub fn unknown(self) -> bool {
+        self.has(Self::UNKNOWN)
+    }
+
+    /// Whether an event can expire.
+    pub fn time_to_live(self) -> bool {
+        self.has(TIME_TO_LIVE)
+    }
+
+    /// Whether an event is to be retained.
+    pub fn retain(self) -> bool {
+        self.has(RETAIN)
+    }
+
+    /// Whether an event has an idempotency key.
+    pub fn idempotency_key(self) -> bool {
+        self.has(IDEMPOTENCY_KEY)
+    }
 }
 
 impl<'a> Field<'a> {
@@ -36,6 +89,9 @@ impl<'a> Field<'a> {
                 let name = varint::take_bytes(&mut value).ok_or(())?;
                 Self::Header(text(name)?, text(value)?)
             }
+            TIME_TO_LIVE => Self::TimeToLive(varint::take(&mut value).ok_or(())?),
+            RETAIN => Self::Retain,
+            IDEMPOTENCY_KEY => Self::IdempotencyKey(text(value)?),
             _ => return Ok(None),
         }))
     }
@@ -56,6 +112,13 @@ impl MetadataBuilder {
                 pair.extend_from_slice(value.as_bytes());
                 self.put(HEADER, &pair);
             }
+            Field::TimeToLive(millis) => {
+                let mut value = Vec::new();
+                varint::put(&mut value, millis);
+                self.put(TIME_TO_LIVE, &value);
+            }
+            Field::Retain => self.put(RETAIN, &[]),
+            Field::IdempotencyKey(key) => self.put(IDEMPOTENCY_KEY, key.as_bytes()),
         }
     }
 
@@ -76,13 +139,12 @@ impl MetadataBuilder {
 pub struct Metadata<'a>(pub(super) &'a [u8]);
 
 impl<'a> Metadata<'a> {
-    /// Checks untrusted bytes, and says whether every tag was known.
-    pub(super) fn check(mut bytes: &[u8]) -> Option<bool> {
-        let mut all_known = true;
-        while !bytes.is_empty() {
-            all_known &= take_field(&mut bytes)?.is_some();
+    /// Checks untrusted bytes.
+    pub(super) fn check(mut self) -> Option<()> {
+        while !self.0.is_empty() {
+            take_field(&mut self.0)?;
         }
-        Some(all_known)
+        Some(())
     }
 
     /// The fields that this version knows, in order.
@@ -92,9 +154,26 @@ impl<'a> Metadata<'a> {
 
     /// The event's key.
     pub fn key(self) -> Option<&'a str> {
-        self.fields()
-            .filter_map(|field| if let Field::Key(key) = field { Some(key) } else { None })
-            .last()
+        self.last(|field| if let Field::Key(key) = field { Some(key) } else { None })
+    }
+
+    /// The event's idempotency key.
+    pub fn idempotency_key(self) -> Option<&'a str> {
+        self.last(|field| if let Field::IdempotencyKey(key) = field { Some(key) } else { None })
+    }
+
+    /// The milliseconds that the event lives.
+    pub fn time_to_live(self) -> Option<u64> {
+        self.last(|field| if let Field::TimeToLive(millis) = field { Some(millis) } else { None })
+    }
+
+    /// Whether the event was published to be retained.
+    pub fn is_retained(self) -> bool {
+        self.fields().any(|field| field == Field::Retain)
+    }
+
+    fn last<T>(self, pick: impl FnMut(Field<'a>) -> Option<T>) -> Option<T> {
+        self.fields().filter_map(pick).last()
     }
 
     /// The event's headers, in order.

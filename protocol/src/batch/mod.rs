@@ -23,7 +23,7 @@ use std::ops::Range;
 use bytes::Bytes;
 
 pub use self::builder::{BatchBuilder, Draft};
-pub use self::metadata::{Field, Metadata, MetadataBuilder};
+pub use self::metadata::{Field, FieldKinds, Metadata, MetadataBuilder};
 use self::topic_table::TopicTable;
 use crate::error::{ErrorCode, ProtocolError};
 use crate::limits::{MAX_BATCH_EVENTS, MAX_METADATA_BYTES, MAX_PAYLOAD_BYTES};
@@ -43,7 +43,7 @@ pub struct Batch {
     topics: TopicTable,
     count: u32,
     span: u32,
-    has_unknown_fields: bool,
+    fields: FieldKinds,
 }
 
 /// Where one event lies in its batch.
@@ -57,6 +57,13 @@ pub struct Slot {
     pub time: u64,
     metadata: Range<u32>,
     payload: Range<u32>,
+}
+
+impl Slot {
+    /// About what the event takes in its batch.
+    pub fn bytes(&self) -> usize {
+        self.metadata.len() + self.payload.len() + 3
+    }
 }
 
 /// A place between two events of a batch. The default is the start.
@@ -81,7 +88,7 @@ impl Batch {
             .ok_or_else(|| malformed("it has no events, or is shorter than it says"))?;
         let topics = TopicTable::decode(&bytes[events_end..])?;
         let mut batch =
-            Self { bytes, events_end, topics, count: 0, span: 0, has_unknown_fields: false };
+            Self { bytes, events_end, topics, count: 0, span: 0, fields: FieldKinds::default() };
 
         let mut bookmark = Bookmark::default();
         while HEADER_BYTES + bookmark.consumed < events_end {
@@ -93,8 +100,10 @@ impl Batch {
             }
             check_size(slot.metadata.len(), slot.payload.len())?;
             if !slot.metadata.is_empty() {
-                batch.has_unknown_fields |= !Metadata::check(batch.metadata(&slot).0)
-                    .ok_or_else(|| malformed("an event's metadata is malformed"))?;
+                let (metadata, mut fields) = (batch.metadata(&slot), batch.fields);
+                metadata.check().ok_or_else(|| malformed("an event's metadata is malformed"))?;
+                fields.note(metadata);
+                batch.fields = fields;
             }
             batch.count += 1;
         }
@@ -122,9 +131,14 @@ impl Batch {
         self.span
     }
 
-    /// Whether an event has metadata that only a later version can check.
-    pub fn has_unknown_fields(&self) -> bool {
-        self.has_unknown_fields
+    /// The kinds of metadata that its events have.
+    pub fn fields(&self) -> FieldKinds {
+        self.fields
+    }
+
+    /// Whether an event of this batch has expired by `now`, on its publisher's clock.
+    pub fn has_expired(&self, slot: &Slot, now: u64) -> bool {
+        self.metadata(slot).time_to_live().is_some_and(|life| slot.time.saturating_add(life) <= now)
     }
 
     /// The topics, in the order of their indexes.

@@ -1,7 +1,7 @@
 //! A client that breaks the protocol gets a clear error, and harms no one else.
 
 use holdline_client::{ErrorCode, Start};
-use holdline_protocol::frame::{ClientFrame, Id, Subscribe};
+use holdline_protocol::frame::{Claim, ClientFrame, Hold, Id, Subscribe};
 use holdline_tests::embedded::Embedded;
 use holdline_tests::numbers::{expect_no_more, next};
 use holdline_tests::raw::{self, hello, publish, register, stream_of};
@@ -13,7 +13,7 @@ fn as_publisher(frame: ClientFrame) -> Vec<u8> {
 
 fn subscribe(filters: impl IntoIterator<Item = String>) -> ClientFrame {
     let filters = filters.into_iter().map(|filter| (filter, None)).collect();
-    ClientFrame::Subscribe(Subscribe { start: Start::Now, filters, credit: 0 })
+    ClientFrame::Subscribe(Subscribe { filters, ..Subscribe::default() })
 }
 
 fn after_hello(bytes: &[u8]) -> Vec<u8> {
@@ -95,7 +95,19 @@ async fn mangled_conversations_never_panic_the_broker_or_poison_the_log() {
         let id = Id(random.u128(..).to_le_bytes());
         let start =
             [Start::Beginning, Start::Seq(u64::MAX), Start::UnixMillis(1)][random.usize(..3)];
-        let subscribe = Subscribe { start, filters: vec![("+/b".into(), Some(7))], credit: 999 };
+        let claim = Claim { client: id, connection: 1 };
+        let hold = random.bool().then(|| Hold {
+            name: format!("n{}", seed % 7),
+            claim,
+            has_stood_by: false,
+        });
+        let subscribe = Subscribe {
+            start,
+            filters: vec![("+/b".into(), Some(7))],
+            credit: 999,
+            hold,
+            ..Subscribe::default()
+        };
         let mut bytes = stream_of(if random.bool() {
             [
                 hello(5000),
@@ -116,7 +128,7 @@ async fn mangled_conversations_never_panic_the_broker_or_poison_the_log() {
         stream.shutdown().await.unwrap();
         let _ = holdline_tests::soon(stream.read_to_end(&mut Vec::new())).await;
     }
-    let last = broker.publisher().await.publish("end", "").await.unwrap();
+    let last = broker.publisher().await.publish("end", "").await.unwrap().unwrap();
     let mut replay = broker.subscriber("#", Start::Beginning).await;
     while next(&mut replay).await.seq() < last {}
     assert!(last > 20 && !logs().contains("panic"), "{last} {}", logs());

@@ -4,15 +4,11 @@ use holdline_broker::Config;
 use holdline_client::{MAX_PAYLOAD_BYTES, Start};
 use holdline_tests::embedded::Embedded;
 use holdline_tests::numbers::{expect_no_more, next};
-use holdline_tests::process::{Ran, await_news, command, run};
+use holdline_tests::process::{Ran, await_news, command, holdline};
 use holdline_tests::{soon, unused_url};
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::Child;
-
-async fn holdline(url: &str, arguments: &[&str], input: &[u8]) -> Ran {
-    run("holdline", &[&["--url", url], arguments].concat(), input).await
-}
 
 fn spawn(url: &str, arguments: &[&str]) -> Child {
     command("holdline", arguments).env("HOLDLINE_URL", url).spawn().unwrap()

@@ -119,7 +119,7 @@ async fn a_lost_confirmation_and_a_restart_leave_one_copy_and_each_waiter_its_an
             (seqs, Embedded::start_at(&broker.crash().await, on(&disk.after_power_loss())).await)
         }
     );
-    assert_eq!([first.unwrap(), last.unwrap()], seqs);
+    assert_eq!([first.unwrap(), last.unwrap()], seqs.map(Some));
     let Err(Error::Refused { events: 1, reason }) = refused else { panic!("{refused:?}") };
     assert_eq!(reason.code, ErrorCode::RESERVED_TOPIC);
     expect_no_more(&publisher, &mut subscriber).await;
@@ -183,33 +183,6 @@ async fn a_replaced_log_is_reported_and_events_in_doubt_are_marked() {
 }
 
 #[tokio::test]
-async fn damage_on_disk_is_a_gap_and_the_rest_is_served() {
-    let disk = SimulatedDisk::new(0);
-    let broker = Embedded::start(on(&disk)).await;
-    let publisher = broker.publisher().await;
-    store(&publisher, 0..1_000, 1000).await;
-    let url = broker.stop().await;
-    let (segment, _) = disk.list().unwrap().into_iter().max_by_key(|(_, bytes)| *bytes).unwrap();
-    disk.damage(&segment, |bytes| bytes[500_000] ^= 1);
-
-    let broker = Embedded::start_at(&url, on(&disk)).await;
-    let mut subscriber = broker.subscriber(TOPIC, Start::Beginning).await;
-    let mut before = 0;
-    let gap = loop {
-        match next_item(&mut subscriber).await {
-            Ok(event) => assert_eq!(number(&event), before),
-            Err(Error::Gap(gap)) => break gap,
-            Err(other) => panic!("{other}"),
-        }
-        before += 1;
-    };
-    assert_eq!((gap.cause, gap.first), (GapCause::Damage, before + 1));
-    assert!(gap.last - gap.first < 70, "{gap}");
-    expect(&mut subscriber, gap.last..1_000).await;
-    expect_no_more(&publisher, &mut subscriber).await;
-}
-
-#[tokio::test]
 async fn unconfirmed_batches_are_known_across_segment_rolls_and_a_damaged_snapshot() {
     let disk = SimulatedDisk::new(0);
     let config = on(&disk).max_disk(4 << 20);
@@ -224,7 +197,7 @@ async fn unconfirmed_batches_are_known_across_segment_rolls_and_a_damaged_snapsh
     let url = broker.stop().await;
     let (newest, _) =
         disk.list().unwrap().into_iter().rfind(|(name, _)| name.ends_with(".log")).unwrap();
-    disk.damage(&newest, |bytes| bytes[85] ^= 1);
+    disk.damage(&newest, |bytes| bytes[90] ^= 1);
 
     let _broker = Embedded::start_at(&url, config).await;
     expect(&mut subscriber, 39..40).await;

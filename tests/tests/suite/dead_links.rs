@@ -104,7 +104,7 @@ async fn an_idle_publisher_sends_nothing_and_an_idle_subscriber_probes() {
 #[tokio::test]
 async fn the_broker_drops_a_subscriber_that_stops_probing() {
     let broker = Embedded::memory().await;
-    let subscribe = Subscribe { start: Start::Now, filters: vec![], credit: 0 };
+    let subscribe = Subscribe::default();
     let mut client =
         raw::connect(&broker.url, [raw::hello(1000), ClientFrame::Subscribe(subscribe)]).await;
     assert!(matches!(raw::answer(&mut client).await, BrokerFrame::Subscribed(_)));
@@ -128,11 +128,16 @@ async fn a_late_resend_on_an_old_connection_is_fenced_and_stored_once() {
         [raw::hello(5000), raw::register(id, connection), raw::publish(1, raw::batch("a", b"once"))]
     };
     let mut old = raw::connect(&broker.url, frames(1)).await;
-    assert_eq!(raw::answer(&mut old).await, BrokerFrame::Registered { next: 1 });
+    assert_eq!(
+        raw::answer(&mut old).await,
+        BrokerFrame::Registered { next: 1, was_forgotten: false }
+    );
     let receipt = raw::answer(&mut old).await;
 
     let mut new = raw::connect(&broker.url, frames(2)).await;
-    for expected in [receipt.clone(), BrokerFrame::Registered { next: 2 }, receipt] {
+    for expected in
+        [receipt.clone(), BrokerFrame::Registered { next: 2, was_forgotten: false }, receipt]
+    {
         assert_eq!(raw::answer(&mut new).await, expected);
     }
     for mut stale in [old, raw::connect(&broker.url, frames(1)).await] {

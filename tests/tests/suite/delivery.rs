@@ -21,7 +21,7 @@ async fn an_event_arrives_with_all_its_parts() {
     let publisher = broker.publisher().await;
     let before = SystemTime::now() - millis(1);
     let message = Message::new("ü/1", &b"\0\xff\r\n"[..]).key("k").header("a", "1").header("a", "");
-    let seq = publisher.publish_message(&message).await.unwrap();
+    let seq = publisher.publish_message(&message).await.unwrap().unwrap();
     publisher.publish("empty", "").await.unwrap();
     publisher.publish_json("typed", &[("price", 17)]).await.unwrap();
 

@@ -130,7 +130,7 @@ async fn futures_dropped_at_any_await_lose_repeat_and_misdirect_nothing() {
         let (polls, payload) = (random.u32(1..12), payload(number, 200));
         if random.bool() {
             match drop_after(polls, publisher.publish(TOPIC, payload)).await {
-                Some(seq) => seqs.push((number, seq.unwrap())),
+                Some(seq) => seqs.push((number, seq.unwrap().unwrap())),
                 None => _ = in_doubt.insert(number),
             }
         } else if drop_after(polls / 4 + 1, publisher.enqueue(TOPIC, payload)).await.is_none() {

@@ -2,10 +2,17 @@
 
 mod bad_input;
 mod cli;
+mod cli_durable;
 mod connecting;
 mod crashes;
+mod damage;
 mod dead_links;
 mod delivery;
+mod event_options;
 mod giving_up;
+mod kills;
+mod named;
+mod outbox;
+mod retention;
 mod slow_disk;
 mod startup;

@@ -33,6 +33,9 @@ impl Storage for Stalling<MemoryStorage> {
     fn sync(&self) -> io::Result<()> {
         self.0.sync()
     }
+    fn rename(&self, from: &str, to: &str) -> io::Result<()> {
+        self.0.rename(from, to)
+    }
     fn block_bytes(&self) -> usize {
         self.0.block_bytes()
     }

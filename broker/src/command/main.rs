@@ -1,28 +1,38 @@
 //! The `holdline-broker` command.
 
-use std::io::{self, IsTerminal};
+mod config_file;
+
+use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::ensure;
 use bytesize::ByteSize;
-use clap::Parser;
-use holdline_broker::{Broker, Config, Listener};
+use clap::{Parser, Subcommand};
+use holdline_broker::{Broker, Config, Listener, back_up, check};
 use holdline_protocol::address::DEFAULT_URL;
 use tracing_subscriber::EnvFilter;
 use tracing_subscriber::filter::LevelFilter;
 
+use crate::config_file::ConfigFile;
+
+const DEFAULT_DATA: &str = "./holdline-data";
+
 /// A publish/subscribe broker that syncs every event to disk before it confirms it.
 #[derive(Parser)]
-#[command(version, after_help = "Logs go to stderr; RUST_LOG=debug shows each connection.")]
+#[command(
+    name = "holdline-broker",
+    version,
+    after_help = "Logs go to stderr; RUST_LOG=debug shows each connection."
+)]
 struct Arguments {
-    /// Where to listen; may be repeated
-    #[arg(long, value_name = "URL", default_value = DEFAULT_URL)]
+    /// Where to listen; may be repeated [default: tcp://127.0.0.1:7420]
+    #[arg(long, value_name = "URL")]
     listen: Vec<String>,
 
-    /// Where to keep the log
-    #[arg(long, value_name = "DIR", default_value = "./holdline-data")]
-    data: PathBuf,
+    /// Where to keep the log [default: ./holdline-data]
+    #[arg(long, value_name = "DIR", global = true)]
+    data: Option<PathBuf>,
 
     /// Keep the log in memory only, so that it ends with the broker
     #[arg(long, conflicts_with = "data")]
@@ -32,9 +42,31 @@ struct Arguments {
     #[arg(long, value_name = "SIZE")]
     max_disk: Option<ByteSize>,
 
+    /// A TOML file with these settings and the retention rules; flags override it
+    #[arg(long, value_name = "FILE", global = true)]
+    config: Option<PathBuf>,
+
     /// Allow listening beyond this machine, although anyone who connects may read and publish
     #[arg(long)]
     insecure: bool,
+
+    /// Let retention go on after damage has suspended it
+    #[arg(long)]
+    resume_retention: bool,
+
+    #[command(subcommand)]
+    task: Option<Task>,
+}
+
+#[derive(Subcommand)]
+enum Task {
+    /// Verify every record of a stopped broker's log; fails if any is damaged
+    Check,
+    /// Copy the log, even while the broker runs, and verify the copy
+    Backup {
+        /// A new or empty directory; to restore, start a broker on it or on a copy of it
+        destination: PathBuf,
+    },
 }
 
 #[tokio::main]
@@ -51,18 +83,37 @@ async fn main() -> ExitCode {
     match run(arguments).await {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("error: {error}");
+            eprintln!("error: {error:#}");
             ExitCode::FAILURE
         }
     }
 }
 
-async fn run(arguments: Arguments) -> anyhow::Result<()> {
+async fn run(mut arguments: Arguments) -> anyhow::Result<()> {
+    let mut file =
+        arguments.config.as_deref().map(ConfigFile::read).transpose()?.unwrap_or_default();
+    let data = arguments.data.take().or(file.data.take()).unwrap_or(DEFAULT_DATA.into());
+    let findings = match &arguments.task {
+        None => return serve(arguments, file, data).await,
+        Some(Task::Check) => check(&data)?,
+        Some(Task::Backup { destination }) => back_up(&data, destination)?,
+    };
+    writeln!(io::stdout(), "{findings}")?;
+    ensure!(findings.damage.is_empty(), "the log is damaged");
+    Ok(())
+}
+
+async fn serve(arguments: Arguments, file: ConfigFile, data: PathBuf) -> anyhow::Result<()> {
     let shutdown = shutdown_signal()?;
     #[cfg(unix)]
     raise_open_file_limit();
     let mut listeners = Vec::new();
-    for url in &arguments.listen {
+    let default = vec![DEFAULT_URL.to_owned()];
+    for url in [&arguments.listen, &file.listen]
+        .into_iter()
+        .find(|urls| !urls.is_empty())
+        .unwrap_or(&default)
+    {
         let listener = Listener::bind(url).await?;
         ensure!(
             listener.is_local() || arguments.insecure,
@@ -72,11 +123,14 @@ async fn run(arguments: Arguments) -> anyhow::Result<()> {
         );
         listeners.push(listener);
     }
-    let mut config = if arguments.memory { Config::memory() } else { Config::disk(arguments.data) };
-    if let Some(size) = arguments.max_disk {
+    let mut config = if arguments.memory { Config::memory() } else { Config::disk(data) };
+    if let Some(size) = arguments.max_disk.or(file.max_disk) {
         config = config.max_disk(size.as_u64());
     }
-    Ok(Broker::open(config).await?.serve(listeners, shutdown).await?)
+    if arguments.resume_retention {
+        config = config.resume_retention();
+    }
+    Ok(Broker::open(file.apply_to(config)).await?.serve(listeners, shutdown).await?)
 }
 
 /// The usual soft limit of 1,024 suits only programs that use `select`.

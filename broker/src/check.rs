@@ -1,0 +1,121 @@
+//! Verifying and copying a data directory, without a broker.
+
+use std::fmt;
+use std::io;
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+
+use bytesize::ByteSize;
+use holdline_journal::storage::{DiskStorage, Storage};
+use holdline_journal::{Entry, Reader};
+
+use crate::Error;
+use crate::log::record::decode_with_batch;
+use crate::log::replay::rebuild_state;
+
+/// What [`check`] found. It prints as a report.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Findings {
+    /// The events that are sound.
+    pub events: u64,
+    /// The size of the segments.
+    pub bytes: u64,
+    /// The named subscriptions.
+    pub subscriptions: usize,
+    /// The bytes of an unfinished write, which the next start will cut. That is not damage.
+    pub torn_bytes: u64,
+    /// The `seq`s of each damaged part. An empty range is a part that held no events.
+    pub damage: Vec<Range<u64>>,
+    /// Whether retention is suspended, or will be at the next start.
+    pub is_retention_suspended: bool,
+}
+
+/// Reads and verifies every record in `directory`, and changes nothing. It blocks, and needs the
+/// broker to be stopped.
+pub fn check(directory: &Path) -> Result<Findings, Error> {
+    require_log(directory)?;
+    examine(Arc::new(DiskStorage::lock(directory)?)).map_err(Error::Open)
+}
+
+/// Copies the log in `directory` to the new or empty directory `destination`, and checks the copy.
+/// It blocks. The broker may be running: the copy has all that was confirmed before the call.
+pub fn back_up(directory: &Path, destination: &Path) -> Result<Findings, Error> {
+    require_log(directory)?;
+    if destination.read_dir().is_ok_and(|mut entries| entries.next().is_some()) {
+        return Err(Error::Backup(io::Error::other(format!("{destination:?} is not empty"))));
+    }
+    let copy = DiskStorage::lock(destination)?;
+    holdline_journal::back_up(&DiskStorage::unlocked(directory), &copy).map_err(Error::Backup)?;
+    examine(Arc::new(copy)).map_err(Error::Backup)
+}
+
+fn require_log(directory: &Path) -> Result<(), Error> {
+    match holdline_journal::exists(&DiskStorage::unlocked(directory)) {
+        Ok(true) => Ok(()),
+        Err(error) if error.kind() != io::ErrorKind::NotFound => Err(Error::Open(error)),
+        _ => Err(Error::NoLog(directory.to_owned())),
+    }
+}
+
+fn examine(storage: Arc<dyn Storage>) -> io::Result<Findings> {
+    let (reader, recovery) = Reader::inspect(storage)?;
+    let (state, lost_state) = rebuild_state(&reader)?;
+    let mut findings = Findings {
+        bytes: reader.bytes(),
+        subscriptions: state.names.len(),
+        torn_bytes: recovery.torn_bytes,
+        is_retention_suspended: state.is_retention_suspended || lost_state || recovery.lost_end,
+        ..Findings::default()
+    };
+    let mut cursor = reader.cursor_over_all();
+    while let Some(entry) = cursor.read()? {
+        match (entry, findings.damage.last_mut()) {
+            (Entry::Record(record), _) => {
+                findings.events +=
+                    decode_with_batch(&record)?.1.map_or(0, |batch| u64::from(batch.count()));
+            }
+            (Entry::Lost(loss), Some(last)) if last.end == loss.seqs.start => {
+                last.end = loss.seqs.end
+            }
+            (Entry::Lost(loss), _) => findings.damage.push(loss.seqs),
+        }
+    }
+    Ok(findings)
+}
+
+impl fmt::Display for Findings {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { events, subscriptions, torn_bytes, .. } = self;
+        writeln!(
+            formatter,
+            "sound events: {events}\nsize: {}\nnamed subscriptions: {subscriptions}",
+            ByteSize(self.bytes)
+        )?;
+        if *torn_bytes > 0 {
+            writeln!(
+                formatter,
+                "unfinished write: {torn_bytes} bytes, never confirmed, which the next start cuts"
+            )?;
+        }
+        for seqs in &self.damage {
+            match seqs.is_empty() {
+                true => writeln!(
+                    formatter,
+                    "damaged: the broker's own records before seq {}",
+                    seqs.start
+                )?,
+                false => writeln!(formatter, "damaged: seq {} to {}", seqs.start, seqs.end - 1)?,
+            }
+        }
+        if self.is_retention_suspended {
+            writeln!(formatter, "retention is suspended until a start with --resume-retention")?;
+        }
+        formatter.write_str(if self.damage.is_empty() {
+            "no damage"
+        } else {
+            "the rest will be served"
+        })
+    }
+}

@@ -1,0 +1,233 @@
+//! Creating, moving, listing and deleting named subscriptions.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use holdline_protocol::error::{ErrorCode, ProtocolError};
+use holdline_protocol::limits::MAX_NAMED_FILTERS;
+use holdline_protocol::named::{Name, Subscription};
+use holdline_protocol::position::GapCause;
+use holdline_protocol::topic::Filter;
+
+use super::intake::{Desk, Intake};
+use crate::limits::MAX_NAMES;
+use crate::log::Log;
+use crate::log::names::{Change, Loss, NameId, Named};
+
+/// A start, with times and positions turned into `seq`s.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Origin {
+    Now,
+    Beginning,
+    Last,
+    At(u64),
+    /// A position that the client supplied, and the first `seq` that it has not seen.
+    Resume {
+        next_seq: u64,
+        log_replaced: bool,
+    },
+}
+
+/// A command whose parts have been checked.
+pub enum Instruction {
+    List,
+    Create {
+        name: Name,
+        filters: Vec<Filter>,
+        origin: Origin,
+        idle_expiry: Option<u64>,
+        max_backlog: Option<u64>,
+    },
+    Seek(Name, Origin),
+    RemoveFilter(Name, Filter),
+    Delete(Name),
+}
+
+impl Intake {
+    /// Answers once the change is durable.
+    pub async fn manage(
+        &self,
+        instruction: Instruction,
+    ) -> Result<Vec<Subscription>, ProtocolError> {
+        self.ask(|desk| {
+            let ids = carry_out(desk, instruction)?;
+            Ok(ids.into_iter().map(|id| describe(desk, id)).collect())
+        })
+        .await?
+    }
+}
+
+fn carry_out(desk: &mut Desk, instruction: Instruction) -> Result<Vec<NameId>, ProtocolError> {
+    let Desk { log, holds, .. } = desk;
+    let find = |name: &Name| {
+        log.state().names.id_of(name).ok_or_else(|| ErrorCode::NO_SUCH_SUBSCRIPTION.because(name))
+    };
+    Ok(match instruction {
+        Instruction::List => log.state().names.iter().map(|(id, _)| id).collect(),
+        Instruction::Create { name, filters, origin, idle_expiry, max_backlog } => {
+            let id = ensure(log, name, &filters, origin)?;
+            let old = named(log, id);
+            let merge = |new: Option<u64>, old| {
+                new.map_or(old, |limit| Some(limit).filter(|limit| *limit > 0))
+            };
+            let (idle_expiry, max_backlog) =
+                (merge(idle_expiry, old.idle_expiry), merge(max_backlog, old.max_backlog));
+            log.change(id, Change::Limited { idle_expiry, max_backlog });
+            vec![id]
+        }
+        Instruction::Seek(name, origin) => {
+            let id = find(&name)?;
+            revive(log, id);
+            seek(log, id, origin);
+            holds.unseat(log, id);
+            vec![id]
+        }
+        Instruction::RemoveFilter(name, filter) => {
+            let id = find(&name)?;
+            let detail = || format!("{filter:?}");
+            if holds.uses(id, &filter) {
+                return Err(
+                    ErrorCode::FILTER_IN_USE.because(detail() + "; stop that subscriber first")
+                );
+            }
+            let found = named(log, id)
+                .find(&filter)
+                .ok_or_else(|| ErrorCode::NO_SUCH_FILTER.because(detail()))?;
+            log.change(id, Change::FilterRemoved(found.0));
+            vec![id]
+        }
+        Instruction::Delete(name) => {
+            let id = find(&name)?;
+            holds.dismiss_all(log, id);
+            log.change(id, Change::Deleted);
+            Vec::new()
+        }
+    })
+}
+
+pub(super) fn named(log: &Log, id: NameId) -> &Named {
+    log.state().names.get(id).expect("seats are dismissed before their name is deleted")
+}
+
+/// Creates the subscription at `origin` if it is new, and adds the filters that it lacks.
+pub(super) fn ensure(
+    log: &mut Log,
+    name: Name,
+    filters: &[Filter],
+    origin: Origin,
+) -> Result<NameId, ProtocolError> {
+    let existing = log.state().names.id_of(&name);
+    let is_new = |filter: &&Filter| existing.is_none_or(|id| named(log, id).find(filter).is_none());
+    let mut seen = BTreeSet::new();
+    let missing =
+        Vec::from_iter(filters.iter().filter(is_new).filter(|filter| seen.insert(*filter)));
+    if missing.len() + existing.map_or(0, |id| named(log, id).interests.len()) > MAX_NAMED_FILTERS {
+        let detail =
+            format_args!("a name may have {MAX_NAMED_FILTERS}; use wildcards, or remove old ones");
+        return Err(ErrorCode::TOO_MANY_FILTERS.because(detail));
+    }
+    let id = match existing {
+        Some(id) => id,
+        None => create(log, name)?,
+    };
+    revive(log, id);
+    for filter in missing {
+        // Events that an overlapping filter has waiting may reach a holder of this one too.
+        let interests = named(log, id).interests.values();
+        let floors =
+            interests.filter(|old| old.filter.overlaps(filter)).map(|old| old.acked.floor());
+        let floor = floors.fold(log.head() - 1, u64::min);
+        log.change(id, Change::FilterAdded { filter: filter.clone(), since: log.head(), floor });
+    }
+    if existing.is_none() && origin != Origin::Now {
+        seek(log, id, origin);
+    }
+    Ok(id)
+}
+
+fn create(log: &mut Log, name: Name) -> Result<NameId, ProtocolError> {
+    let names = &log.state().names;
+    let id = names.next_id;
+    if names.len() >= MAX_NAMES {
+        let lapsed = names
+            .iter()
+            .filter(|(_, named)| named.has_lapsed)
+            .min_by_key(|(_, named)| named.idle_since);
+        let detail = format_args!("the limit is {MAX_NAMES}; delete those that are not used");
+        let (oldest, _) =
+            lapsed.ok_or_else(|| ErrorCode::TOO_MANY_SUBSCRIPTIONS.because(detail))?;
+        log.change(oldest, Change::Deleted);
+    }
+    log.change(id, Change::Created(name));
+    Ok(id)
+}
+
+fn revive(log: &mut Log, id: NameId) {
+    if named(log, id).has_lapsed {
+        let through = log.head() - 1;
+        let loss = Loss {
+            cause: GapCause::IdleExpiry,
+            is_certain: false,
+            gap_through: through,
+            skip_through: through,
+        };
+        log.change(id, Change::Lost(loss));
+    }
+}
+
+fn seek(log: &mut Log, id: NameId, origin: Origin) {
+    let to = match origin {
+        Origin::Last => return log.change(id, Change::MovedToLast),
+        Origin::Now => log.head(),
+        // Its own backlog may be older than all else in the log.
+        Origin::Beginning => {
+            log.state().horizon.all_before.min(named(log, id).oldest_needed().unwrap_or(u64::MAX))
+        }
+        Origin::At(next_seq) | Origin::Resume { next_seq, .. } => next_seq,
+    };
+    let to = to.clamp(1, log.head());
+    let filters = named(log, id).interests.keys().map(|filter| (*filter, 1)).collect();
+    log.change(id, Change::Acked { filters, ranges: vec![(1, to - 1)], last_event: to - 1 });
+    rewind(log, id, to, true, origin != Origin::Beginning);
+}
+
+/// Makes the events from `to` on needed again. `warn` reports those that retention has taken.
+pub(super) fn rewind(log: &mut Log, id: NameId, to: u64, widen: bool, warn: bool) {
+    let named = named(log, id);
+    let unneeded_through = named.unneeded_through();
+    if to > unneeded_through {
+        return;
+    }
+    let horizons = named.interests.values().map(|one| log.state().horizon.of_filter(&one.filter));
+    let gone_through = horizons
+        .max()
+        .unwrap_or(0)
+        .saturating_sub(1)
+        .min(unneeded_through.max(named.loss.gap_through));
+    // With no backlog of its own there, whatever is left below the horizon is another's.
+    let own_from = named.oldest_needed().unwrap_or(u64::MAX);
+    let skip_through =
+        log.state().horizon.all_before.min(own_from).saturating_sub(1).min(gone_through);
+    log.change(id, Change::Rewound { to, widen });
+    if warn && gone_through >= to {
+        log.change(id, Change::Lost(Loss::to_retention(gone_through, skip_through)));
+    }
+}
+
+fn describe(desk: &Desk, id: NameId) -> Subscription {
+    let named = named(&desk.log, id);
+    let (is_held, standbys) = desk.holds.occupancy(id);
+    Subscription {
+        name: named.name.clone(),
+        filters: named.interests.values().map(|one| one.filter.as_str().to_owned()).collect(),
+        acked_through: named.oldest_needed().unwrap_or(desk.log.head()) - 1,
+        backlog_events: named.backlog.events,
+        backlog_bytes: named.backlog.bytes,
+        is_counting: !named.uncounted.is_empty(),
+        is_held,
+        standbys,
+        has_expired: named.has_lapsed,
+        idle_expiry: named.idle_expiry.map(Duration::from_millis),
+        max_backlog: named.max_backlog,
+    }
+}

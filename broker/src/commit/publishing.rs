@@ -1,0 +1,118 @@
+//! What a publisher's request adds to the log, and what the publisher is told.
+
+use hashbrown::HashMap;
+use holdline_protocol::batch::{Batch, Slot};
+use holdline_protocol::error::ErrorCode;
+use holdline_protocol::frame::{Id, Publish, Receipt, Refusal, Register};
+
+use super::intake::Desk;
+use super::lane::Outcome;
+use crate::Config;
+use crate::delivery::Stored;
+use crate::log::record::{Events, Record, Registration, Stamp};
+use crate::log::{Log, Retained, State};
+
+pub(super) fn register(log: &mut Log, register: Register) -> Outcome {
+    let Register { publisher, settled, sent, outbox_age, .. } = register;
+    let publishers = &log.state().publishers;
+    let doubt_through = match publishers.get(publisher) {
+        Some(mark) if mark.reaches_back_to(settled) => {
+            let receipts = mark.receipts_after(settled).cloned().collect();
+            return Outcome::Registered {
+                receipts,
+                next: mark.number.saturating_add(1),
+                was_forgotten: false,
+            };
+        }
+        Some(mark) => sent.max(mark.number),
+        // A copy of the outbox may have sent any of it, to an entry that has since been forgotten.
+        None if outbox_age.is_some_and(|age| {
+            Some(log.steady().saturating_sub(age)) <= publishers.forgot_outboxes_until
+        }) =>
+        {
+            u64::MAX
+        }
+        None => sent,
+    };
+    let registration =
+        Registration { publisher, settled, doubt_through, is_outbox: outbox_age.is_some() };
+    log.append(Record::Registered(registration), None);
+    let was_forgotten = settled > 0 || doubt_through > 0;
+    Outcome::Registered { receipts: Vec::new(), next: settled.saturating_add(1), was_forgotten }
+}
+
+/// Stores the batch if it is the publisher's next.
+pub(super) fn publish(desk: &mut Desk, publisher: Id, publish: &Publish, batch: Batch) -> Outcome {
+    let Publish { number, settled, sent_at, .. } = *publish;
+    let Desk { log, config, stored, .. } = desk;
+    if batch.fields().idempotency_key() {
+        log.forget_idempotency_keys(config.idempotency_window, config.max_idempotency_keys());
+    }
+    let Some(mark) = log.state().publishers.get(publisher) else {
+        return Outcome::Failed(ErrorCode::UNKNOWN_PUBLISHER.into());
+    };
+    if number <= mark.number {
+        return match mark.receipts_after(number - 1).next() {
+            Some(receipt) if receipt.number == number => Outcome::Stored(receipt.clone()),
+            // It has been settled since, so another connection is sending these batches too.
+            _ => Outcome::Failed(ErrorCode::SUPERSEDED.into()),
+        };
+    }
+    if number - 1 > mark.number {
+        let detail = format_args!("batch {number} came after batch {}", mark.number);
+        return Outcome::Failed(ErrorCode::UNEXPECTED_FRAME.because(detail));
+    }
+
+    let stored_at = log.wall();
+    let skew = sent_at.wrapping_sub(stored_at) as i64;
+    let stamp = Stamp { stored_at, skew, possible_repeat: number <= mark.doubt_through };
+    let mut receipt = Receipt { number, first_seq: log.head(), ..Receipt::default() };
+    let accepted = screen(log.state(), config, batch, &mut receipt);
+    let (refusals, repeats) = (receipt.refusals.clone(), receipt.repeats.clone());
+    let events = Events { publisher, number, settled, stamp, refusals, repeats };
+    log.append(Record::Events(events), accepted.as_ref());
+    stored.extend(accepted.map(|batch| Stored::new(receipt.first_seq, stamp, batch)));
+    Outcome::Stored(receipt)
+}
+
+/// The events to store. The others go on the receipt.
+fn screen(state: &State, config: &Config, batch: Batch, receipt: &mut Receipt) -> Option<Batch> {
+    let fields = batch.fields();
+    if !fields.idempotency_key()
+        && !fields.retain()
+        && !batch.topics().any(|topic| topic.is_reserved())
+    {
+        return Some(batch);
+    }
+    // What the earlier events of this batch will have changed.
+    let (mut keys, mut sizes, mut usage) = (HashMap::new(), HashMap::new(), state.retained.usage);
+    let mut is_kept = vec![false; batch.span() as usize];
+    for slot in batch.slots() {
+        let (offset, topic) = (slot.offset, batch.topic(&slot));
+        if topic.is_reserved() {
+            receipt.refusals.push(Refusal { offset, code: ErrorCode::RESERVED_TOPIC });
+            continue;
+        }
+        let digest = state.idempotency.digest(&batch, &slot);
+        let earlier = |digest| state.idempotency.first_seq(digest).or(keys.get(&digest).copied());
+        if let Some(first_seq) = digest.and_then(earlier) {
+            receipt.repeats.push((offset, first_seq));
+            continue;
+        }
+        if let Some(size) = Retained::value_of(&batch, &slot) {
+            let topic = topic.as_str();
+            let old = sizes.entry(topic).or_insert_with(|| state.retained.size_of(topic));
+            let after = usage.replacing(topic, *old, size);
+            if size > *old && !config.has_room_to_retain(after) {
+                receipt.refusals.push(Refusal { offset, code: ErrorCode::TOO_MANY_RETAINED });
+                continue;
+            }
+            (*old, usage) = (size, after);
+        }
+        keys.extend(digest.map(|digest| (digest, receipt.first_seq + u64::from(offset))));
+        is_kept[offset as usize] = true;
+    }
+    drop(sizes);
+    let is_whole = receipt.refusals.is_empty() && receipt.repeats.is_empty();
+    if is_whole { Some(batch) } else { batch.select(|slot: &Slot| is_kept[slot.offset as usize]) }
+}

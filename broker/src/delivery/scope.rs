@@ -1,0 +1,68 @@
+//! Which of the events that match a subscriber are still its to have.
+
+use std::sync::{Arc, Mutex};
+
+use holdline_protocol::position::GapCause;
+
+use super::filters::Filters;
+use super::stored::Stored;
+use crate::log::horizon::Horizon;
+use crate::log::names::{Loss, Needs};
+
+pub(super) enum Scope {
+    /// All that retention has not given up.
+    Open {
+        horizon: Arc<Horizon>,
+        /// What that means for the subscriber's filters, until either changes.
+        loss: Option<Loss>,
+    },
+    /// All that a named subscription still needs, whatever retention has given up.
+    Named { needs: Box<Needs>, loss: Arc<Mutex<Loss>> },
+}
+
+impl Scope {
+    pub fn filters_changed(&mut self) {
+        if let Self::Open { loss, .. } = self {
+            *loss = None;
+        }
+    }
+
+    /// What the subscriber can no longer have, given the horizon as it is now.
+    pub fn loss(&mut self, current: &Arc<Horizon>, filters: &Filters) -> Loss {
+        match self {
+            Self::Named { loss, .. } => *loss.lock().unwrap(),
+            Self::Open { horizon, loss: Some(loss) } if Arc::ptr_eq(horizon, current) => *loss,
+            Self::Open { horizon, loss } => {
+                *horizon = current.clone();
+                let each = filters.iter().map(|(filter, since)| (horizon.of_filter(filter), since));
+                let gone_before =
+                    each.filter(|(before, since)| since < before).map(|(before, _)| before).max();
+                *loss.insert(Loss {
+                    cause: GapCause::Retention,
+                    is_certain: false,
+                    gap_through: gone_before.unwrap_or(0).saturating_sub(1),
+                    skip_through: horizon.all_before.saturating_sub(1),
+                })
+            }
+        }
+    }
+
+    /// Raises, for each topic of a batch, the lowest `seq` that may be delivered.
+    pub fn raise(&self, stored: &Stored, lowest: &mut [u64]) {
+        if let Self::Open { horizon, .. } = self
+            && horizon.cuts.iter().any(|cut| cut.before > stored.first_seq)
+        {
+            for (lowest, topic) in lowest.iter_mut().zip(stored.batch.topics()) {
+                *lowest = horizon.of_topic(topic).max(*lowest);
+            }
+        }
+    }
+
+    /// The subscription's needs, if some events of this batch may already be acknowledged.
+    pub fn needs_for(&self, stored: &Stored) -> Option<&Needs> {
+        match self {
+            Self::Named { needs, .. } if stored.first_seq <= needs.mixed_through => Some(needs),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,151 @@
+//! The named subscriptions: what each wants, what it has acknowledged, and who holds it.
+
+mod backlog;
+mod named;
+mod needs;
+mod seq_set;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use holdline_protocol::batch::Batch;
+use holdline_protocol::named::Name;
+use holdline_protocol::trie::FilterTrie;
+use serde::{Deserialize, Serialize};
+
+pub use self::backlog::{Backlog, Stretch};
+pub use self::named::{Change, Loss, Named};
+pub use self::needs::Needs;
+
+/// Never reused, so a name that is deleted and created again is another subscription.
+pub type NameId = u64;
+
+/// Never reused within its subscription.
+pub type FilterId = u64;
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Names {
+    all: BTreeMap<NameId, Named>,
+    pub next_id: NameId,
+    #[serde(skip)]
+    ids: BTreeMap<Name, NameId>,
+    #[serde(skip)]
+    interests: FilterTrie<BTreeSet<(NameId, FilterId)>>,
+    #[serde(skip)]
+    changed: BTreeSet<NameId>,
+}
+
+impl Names {
+    pub fn restore_index(&mut self) {
+        for id in Vec::from_iter(self.all.keys().copied()) {
+            self.index(id);
+        }
+        self.changed.extend(self.all.keys());
+    }
+
+    pub fn len(&self) -> usize {
+        self.all.len()
+    }
+
+    pub fn id_of(&self, name: &Name) -> Option<NameId> {
+        self.ids.get(name).copied()
+    }
+
+    pub fn get(&self, id: NameId) -> Option<&Named> {
+        self.all.get(&id)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (NameId, &Named)> {
+        self.all.iter().map(|(id, named)| (*id, named))
+    }
+
+    pub fn take_changed(&mut self) -> Vec<NameId> {
+        std::mem::take(&mut self.changed).into_iter().collect()
+    }
+
+    pub fn apply(&mut self, id: NameId, change: Change, head: u64, now: u64) {
+        self.changed.insert(id);
+        let alters_index = matches!(
+            change,
+            Change::Created(_)
+                | Change::Deleted
+                | Change::FilterAdded { .. }
+                | Change::FilterRemoved(_)
+        );
+        if alters_index {
+            self.unindex(id);
+        }
+        match (change, self.all.get_mut(&id)) {
+            (Change::Created(name), _) => {
+                self.all.insert(id, Named::new(name, head, now));
+                self.next_id = id + 1;
+            }
+            (Change::Deleted, _) => _ = self.all.remove(&id),
+            (change, Some(named)) => named.apply(change, head, now),
+            // Damage took the record that created it.
+            (_, None) => self.next_id = self.next_id.max(id + 1),
+        }
+        if alters_index {
+            self.index(id);
+        }
+    }
+
+    /// A holder may have been sent anything before a crash, and the broker's absence is not its own.
+    pub fn note_restart(&mut self, head: u64, downtime: u64) {
+        for named in self.all.values_mut() {
+            named.idle_since += downtime;
+            if named.holder.is_present {
+                named.holder.seen_through = head - 1;
+            }
+        }
+    }
+
+    /// Adds a new batch to the backlogs of those that want it.
+    pub fn note(&mut self, first_seq: u64, batch: &Batch) {
+        if self.interests.is_empty() {
+            return;
+        }
+        let mut by_topic = None;
+        let mut additions = BTreeMap::<_, Stretch>::new();
+        let mut matches = Vec::new();
+        for (index, topic) in batch.topics().enumerate() {
+            matches.clear();
+            self.interests.for_each_match(topic, |found| matches.extend(found.iter().copied()));
+            matches.sort_unstable();
+            for own in matches.chunk_by(|one, next| one.0 == next.0) {
+                let stretch = by_topic
+                    .get_or_insert_with(|| Stretch::by_topic(first_seq, batch, |_| true))[index];
+                if stretch.events > 0 {
+                    let filters = Vec::from_iter(own.iter().map(|(_, filter)| *filter));
+                    additions.entry((own[0].0, filters)).or_default().join(&stretch);
+                }
+            }
+        }
+        for ((id, filters), stretch) in additions {
+            if let Some(named) = self.all.get_mut(&id).filter(|named| !named.has_lapsed) {
+                named.backlog.push(filters, stretch);
+                self.changed.insert(id);
+            }
+        }
+    }
+
+    fn index(&mut self, id: NameId) {
+        let Some(named) = self.all.get(&id) else { return };
+        self.ids.insert(named.name.clone(), id);
+        for (filter, interest) in &named.interests {
+            self.interests
+                .get_or_insert_with(&interest.filter, BTreeSet::new)
+                .insert((id, *filter));
+        }
+    }
+
+    fn unindex(&mut self, id: NameId) {
+        let Some(named) = self.all.get(&id) else { return };
+        self.ids.remove(&named.name);
+        for (filter, interest) in &named.interests {
+            let users = self.interests.get_or_insert_with(&interest.filter, BTreeSet::new);
+            if users.remove(&(id, *filter)) && users.is_empty() {
+                self.interests.remove(&interest.filter);
+            }
+        }
+    }
+}

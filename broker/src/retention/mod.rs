@@ -1,0 +1,143 @@
+//! Decides which events to give up, and then has the files cleaned, away from the commits.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `ages` | Giving up by age |
+//! | `plan` | Which segments to clean next |
+//! | `sweep` | Cleaning them |
+//! | `count` | Measuring the backlog of a subscription that starts in the past |
+//! | `space` | Making publishers wait when there is no room |
+
+mod ages;
+mod count;
+mod plan;
+mod space;
+mod sweep;
+
+use std::io;
+use std::ops::Range;
+use std::sync::Arc;
+
+use futures_util::future::{BoxFuture, FutureExt};
+use holdline_journal::storage::run_work;
+use holdline_journal::{Segment, is_full};
+use tracing::error;
+
+use self::ages::Ages;
+use self::count::Count;
+use self::plan::{Plan, Planner};
+pub use self::space::Space;
+use self::sweep::Sweep;
+use crate::Config;
+use crate::log::Log;
+use crate::log::record::Record;
+
+pub enum Done {
+    Swept(Arc<Segment>, Range<u64>),
+    Counted(Count),
+}
+
+#[derive(PartialEq)]
+pub enum Step {
+    /// Commit, and step again.
+    Appended,
+    Idle,
+}
+
+pub struct Retention {
+    segment_bytes: u64,
+    ages: Ages,
+    planner: Planner,
+    job: Option<BoxFuture<'static, io::Result<Done>>>,
+    /// Whether anything has happened that could change the plan.
+    is_stale: bool,
+    has_said_suspended: bool,
+}
+
+impl Retention {
+    pub fn new(config: &Config) -> Self {
+        Self {
+            segment_bytes: config.segment_bytes(),
+            ages: Ages::new(config),
+            planner: Planner::new(config),
+            job: None,
+            is_stale: true,
+            has_said_suspended: false,
+        }
+    }
+
+    pub fn tick(&mut self, log: &mut Log) {
+        self.is_stale = true;
+        self.planner.tick();
+        if !log.state().is_retention_suspended {
+            self.ages.give_up_old_events(log);
+        } else if !std::mem::replace(&mut self.has_said_suspended, true) {
+            error!(
+                "retention is suspended, since damage may have taken a subscription that needs old \
+                 events; check `holdline subscriptions list`, create any that is missing, and start \
+                 once with --resume-retention"
+            );
+        }
+    }
+
+    /// Does the next thing that is due. Nothing may be pending in the log.
+    pub fn step(&mut self, log: &mut Log) -> io::Result<Step> {
+        if log.is_segment_full(self.segment_bytes) {
+            self.is_stale = true;
+            return log.roll().map(|()| Step::Appended);
+        }
+        if self.job.is_some() || !std::mem::take(&mut self.is_stale) {
+            return Ok(Step::Idle);
+        }
+        let plan = if log.state().is_retention_suspended { None } else { self.planner.plan(log) };
+        match plan {
+            Some(Plan::Roll) => log.roll()?,
+            Some(Plan::GiveUp { before }) => {
+                let mut horizon = log.state().horizon.clone();
+                horizon.cut_all(before);
+                log.append(Record::Horizon(horizon), None);
+            }
+            Some(Plan::Sweep(inputs, seqs)) => {
+                return Ok(self.start(log, Sweep::job(log, inputs, seqs)));
+            }
+            None => return Ok(Count::next_job(log).map_or(Step::Idle, |job| self.start(log, job))),
+        }
+        self.is_stale = true;
+        Ok(Step::Appended)
+    }
+
+    fn start(
+        &mut self,
+        log: &Log,
+        job: impl FnOnce() -> io::Result<Done> + Send + 'static,
+    ) -> Step {
+        self.job = Some(run_work(log.journal.reader().is_blocking(), job).boxed());
+        Step::Idle
+    }
+
+    /// Never ends while there is no job. Cancel safe.
+    pub async fn job_done(&mut self) -> io::Result<Done> {
+        let Some(job) = &mut self.job else { return std::future::pending().await };
+        let done = job.await;
+        self.job = None;
+        done
+    }
+
+    pub async fn abandon_job(&mut self) {
+        if let Some(job) = self.job.take() {
+            let _ = job.await;
+        }
+    }
+
+    pub fn finish(&mut self, log: &mut Log, done: io::Result<Done>) -> io::Result<()> {
+        self.is_stale = true;
+        match done {
+            Ok(Done::Swept(output, seqs)) => self.planner.note_swept(log, &output, seqs),
+            Ok(Done::Counted(count)) => count.record(log),
+            // The next tick tries again.
+            Err(error) if is_full(&error) => self.is_stale = false,
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    }
+}

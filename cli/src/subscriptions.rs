@@ -1,0 +1,210 @@
+//! `holdline subscriptions`.
+
+use std::io::{self, Write};
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use holdline_client::{NewSubscription, Start, Subscription, Subscriptions};
+use serde_json::json;
+use tabwriter::TabWriter;
+
+use crate::confirm::Consent;
+use crate::output::print_line;
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  holdline subscriptions create billing 'orders/#' --from start
+  holdline subscriptions seek billing 1h")]
+pub struct Arguments {
+    /// Print each subscription as a JSON object
+    #[arg(long, global = true)]
+    json: bool,
+
+    /// Give up if the broker has not answered after this long
+    #[arg(long, global = true, value_name = "DURATION", default_value = "30s", value_parser = humantime::parse_duration)]
+    timeout: Duration,
+
+    #[command(subcommand)]
+    action: Option<Action>,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Show each subscription and its backlog (the default)
+    List,
+    /// Create one ahead of its first subscriber; if it exists, add the filters and set the limits
+    Create {
+        name: String,
+        #[arg(value_name = "FILTER", required = true)]
+        filters: Vec<String>,
+        /// Where a new one begins, as for `sub`
+        #[arg(long, value_name = "WHERE", default_value = "now", value_parser = crate::start::parse)]
+        from: Start,
+        /// Give up its events after this long with no subscriber, or `none`
+        #[arg(long, value_name = "DURATION", value_parser = parse_limit::<humantime::Duration>)]
+        idle_expiry: Option<Limit<humantime::Duration>>,
+        /// Give up its oldest events past this size, instead of making publishers wait, or `none`
+        #[arg(long, value_name = "SIZE", value_parser = parse_limit::<ByteSize>)]
+        max_backlog: Option<Limit<ByteSize>>,
+    },
+    /// Acknowledge all before a place, and nothing from there on
+    Seek {
+        name: String,
+        /// As for `sub --from`
+        #[arg(value_name = "WHERE", value_parser = crate::start::parse)]
+        to: Start,
+        #[command(flatten)]
+        consent: Consent,
+    },
+    /// Remove a filter, and give up the events that only it wanted
+    RemoveFilter {
+        name: String,
+        filter: String,
+        #[command(flatten)]
+        consent: Consent,
+    },
+    /// Delete one, and give up its backlog
+    Delete {
+        name: String,
+        #[command(flatten)]
+        consent: Consent,
+    },
+}
+
+#[derive(Clone)]
+struct Limit<T>(Option<T>);
+
+fn parse_limit<T: std::str::FromStr<Err: std::fmt::Display>>(
+    text: &str,
+) -> Result<Limit<T>, String> {
+    if text.eq_ignore_ascii_case("none") {
+        return Ok(Limit(None));
+    }
+    // Zero means "no limit" to some programs, and would give up everything here.
+    if !text.contains(|digit| matches!(digit, '1'..='9'))
+        || text.bytes().all(|byte| byte.is_ascii_digit())
+    {
+        return Err("write an amount above zero with its unit, or `none`".into());
+    }
+    text.parse().map(|limit| Limit(Some(limit))).map_err(|error: T::Err| error.to_string())
+}
+
+pub async fn run(url: &str, arguments: Arguments) -> anyhow::Result<()> {
+    let broker = Subscriptions::new(url).timeout(arguments.timeout);
+    let shown = match arguments.action.unwrap_or(Action::List) {
+        Action::List => broker.list().await?,
+        Action::Create { name, filters, from, idle_expiry, max_backlog } => {
+            let mut new = filters
+                .into_iter()
+                .fold(NewSubscription::new(name).from(from), NewSubscription::filter);
+            if let Some(Limit(limit)) = idle_expiry {
+                new = new.idle_expiry(limit.map(Into::into));
+            }
+            if let Some(Limit(limit)) = max_backlog {
+                new = new.max_backlog(limit.map(|size| size.as_u64()));
+            }
+            vec![broker.create(new).await?]
+        }
+        Action::Seek { name, to, consent } => {
+            let goes_back = |now: &Subscription| match to {
+                Start::Beginning => true,
+                Start::Seq(seq) => seq <= now.acked_through + 1,
+                _ => false,
+            };
+            ask_if_backlog(&broker, &name, &consent, goes_back).await?;
+            vec![broker.seek(&name, to).await?]
+        }
+        Action::RemoveFilter { name, filter, consent } => {
+            ask_if_backlog(&broker, &name, &consent, |now| !now.filters.contains(&filter)).await?;
+            vec![broker.remove_filter(&name, &filter).await?]
+        }
+        Action::Delete { name, consent } => {
+            ask_if_backlog(&broker, &name, &consent, |_| false).await?;
+            return Ok(broker.delete(&name).await?);
+        }
+    };
+    if shown.is_empty() {
+        tracing::info!("no named subscriptions; `holdline sub FILTER --name NAME` creates one");
+    } else if arguments.json {
+        shown.iter().try_for_each(|one| print_line(&to_json(one).to_string()))?;
+    } else {
+        print_table(&shown)?;
+    }
+    Ok(())
+}
+
+async fn ask_if_backlog(
+    broker: &Subscriptions,
+    name: &str,
+    consent: &Consent,
+    is_harmless: impl Fn(&Subscription) -> bool,
+) -> anyhow::Result<()> {
+    let found = broker.list().await?.into_iter().find(|one| one.name.as_str() == name);
+    match found.filter(|one| (one.backlog_events > 0 || one.is_counting) && !is_harmless(one)) {
+        Some(one) => consent.require(&format!(
+            "may give up unacknowledged events of {} ({})",
+            one.name,
+            backlog(&one)
+        )),
+        None => Ok(()),
+    }
+}
+
+fn backlog(one: &Subscription) -> String {
+    let more = if one.is_counting { ", still counting" } else { "" };
+    format!("{} events, {}{more}", one.backlog_events, ByteSize(one.backlog_bytes))
+}
+
+fn state(one: &Subscription) -> &'static str {
+    match one {
+        Subscription { is_held: true, .. } => "held",
+        Subscription { has_expired: true, .. } => "expired",
+        _ => "idle",
+    }
+}
+
+fn to_json(one: &Subscription) -> serde_json::Value {
+    json!({
+        "name": one.name.as_str(),
+        "state": state(one),
+        "standbys": one.standbys,
+        "filters": one.filters,
+        "acked_through": one.acked_through,
+        "backlog_events": one.backlog_events,
+        "backlog_bytes": one.backlog_bytes,
+        "counting": one.is_counting,
+        "idle_expiry_ms": one.idle_expiry.map(|limit| limit.as_millis() as u64),
+        "max_backlog_bytes": one.max_backlog,
+    })
+}
+
+fn print_table(all: &[Subscription]) -> io::Result<()> {
+    let mut table = TabWriter::new(io::stdout());
+    writeln!(table, "NAME\tSTATE\tBACKLOG\tACKED THROUGH\tLIMITS\tFILTERS")?;
+    for one in all {
+        let standbys = if one.standbys > 0 {
+            format!(", {} standing by", one.standbys)
+        } else {
+            String::new()
+        };
+        let idle =
+            one.idle_expiry.map(|limit| format!("idle {}", humantime::format_duration(limit)));
+        let cap = one.max_backlog.map(|bytes| format!("backlog {}", ByteSize(bytes)));
+        let limits = idle
+            .into_iter()
+            .chain(cap)
+            .reduce(|idle, cap| idle + ", " + &cap)
+            .unwrap_or("-".into());
+        let filters =
+            Vec::from_iter(one.filters.iter().map(|filter| format!("{filter:?}"))).join(" ");
+        writeln!(
+            table,
+            "{}\t{}{standbys}\t{}\t{}\t{limits}\t{filters}",
+            one.name,
+            state(one),
+            backlog(one),
+            one.acked_through
+        )?;
+    }
+    table.flush()
+}

@@ -1,0 +1,96 @@
+//! Named subscriptions, and the commands that manage them.
+
+use std::fmt;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::{ErrorCode, ProtocolError};
+use crate::limits::MAX_NAME_BYTES;
+use crate::position::Start;
+
+/// A valid name of a subscription. It has no control characters, so it is safe to print.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Name(String);
+
+impl Name {
+    /// The name as written.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl TryFrom<String> for Name {
+    type Error = ProtocolError;
+
+    fn try_from(text: String) -> Result<Self, ProtocolError> {
+        let is_stray = |character: char| character.is_control() || character.is_whitespace();
+        if (1..=MAX_NAME_BYTES).contains(&text.len()) && !text.contains(is_stray) {
+            return Ok(Self(text));
+        }
+        let rule =
+            format_args!("use 1 to {MAX_NAME_BYTES} bytes, with no spaces or control characters");
+        Err(ErrorCode::INVALID_NAME.because(rule))
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.pad(&self.0)
+    }
+}
+
+/// One thing to do. Each may be sent again after a fault. All but `Delete` are answered with the
+/// subscriptions that they concern.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Command {
+    /// Lists every subscription.
+    List,
+    /// Creates a subscription. If it exists, this only adds the filters and sets the limits given.
+    Create {
+        /// Its name.
+        name: String,
+        /// Its filters.
+        filters: Vec<String>,
+        /// Where a new one begins.
+        start: Start,
+        /// The milliseconds that it may go unheld; zero for no limit, `None` for no change.
+        idle_expiry: Option<u64>,
+        /// The bytes of backlog that it keeps; zero for no limit, `None` for no change.
+        max_backlog: Option<u64>,
+    },
+    /// Acknowledges all before a place, and nothing from there on.
+    Seek(String, Start),
+    /// Removes a filter, and gives up the events that only it wanted.
+    RemoveFilter(String, String),
+    /// Removes a subscription, and gives up its events.
+    Delete(String),
+}
+
+/// A named subscription, as the broker sees it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Subscription {
+    /// Its name.
+    pub name: Name,
+    /// Its filters, oldest first.
+    pub filters: Vec<String>,
+    /// Every event that it wants up to this `seq` is acknowledged or given up.
+    pub acked_through: u64,
+    /// About how many events are not acknowledged.
+    pub backlog_events: u64,
+    /// About how much they take.
+    pub backlog_bytes: u64,
+    /// Whether the backlog is still being counted, after a start in the past.
+    pub is_counting: bool,
+    /// Whether a subscriber holds it.
+    pub is_held: bool,
+    /// How many stand by.
+    pub standbys: u32,
+    /// Whether its idle expiry has run out, so that it keeps no events.
+    pub has_expired: bool,
+    /// How long it may go unheld.
+    pub idle_expiry: Option<Duration>,
+    /// The backlog past which it gives up its oldest events.
+    pub max_backlog: Option<u64>,
+}

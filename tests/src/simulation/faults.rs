@@ -1,0 +1,300 @@
+//! Starting, crashing and tormenting the programs.
+
+use std::rc::Rc;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use fastrand::Rng;
+use futures_util::FutureExt;
+use holdline_broker::{Broker, Config, Listener};
+use holdline_client::{Error, NewSubscription, Publisher, Subscriber, Subscriptions};
+use holdline_journal::storage::SimulatedDisk;
+use tokio::sync::mpsc;
+use tokio::task::{JoinHandle, LocalSet, spawn_local};
+use tokio::time::{Instant, sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use super::actors::{self, EVENTS, World, sighting};
+use super::history::History;
+use super::network::{Host, Switch};
+use super::{Sabotage, clock};
+use crate::millis;
+
+const URL: &str = "tcp://broker";
+const FAULTS_FOR: Duration = Duration::from_secs(30);
+
+/// The simulated time for all to finish, once the faults are over.
+const TIME_TO_SETTLE: Duration = Duration::from_secs(300);
+
+#[derive(Clone, Copy, PartialEq)]
+enum Program {
+    Publisher(u8),
+    Outbox,
+    Noise,
+    Watcher,
+    Worker,
+    Results,
+}
+
+struct Process {
+    program: Program,
+    dead: CancellationToken,
+    task: JoinHandle<()>,
+}
+
+struct Stage {
+    random: Rng,
+    world: Rc<World>,
+    switch: Arc<Mutex<Switch>>,
+    max_disk: u64,
+    disk: SimulatedDisk,
+    outbox_disk: SimulatedDisk,
+    broker: Option<JoinHandle<()>>,
+    processes: Vec<Process>,
+}
+
+pub async fn run(seed: u64, sabotage: Sabotage) -> History {
+    let mut random = Rng::with_seed(seed);
+    let hides_publisher_ids = sabotage == Sabotage::NoDeduplication;
+    let switch = Switch {
+        random: random.fork(),
+        broker: None,
+        wires: Vec::new(),
+        most_delay_millis: 3,
+        hides_publisher_ids,
+    };
+    // Half the runs have so small a log that retention and cleaning never rest.
+    let is_tight = random.bool();
+    let mut stage = Stage {
+        world: Rc::default(),
+        switch: Arc::new(switch.into()),
+        max_disk: if is_tight { 1 << 20 } else { 1 << 26 },
+        disk: SimulatedDisk::new(random.u64(..)),
+        outbox_disk: SimulatedDisk::new(random.u64(..)),
+        broker: None,
+        processes: Vec::new(),
+        random,
+    };
+    stage.world.history.borrow_mut().may_have_gaps = is_tight;
+    stage.disk.leave_free(Some(1 << 30));
+    stage.outbox_disk.leave_free(Some(1 << 30));
+
+    let play = async {
+        stage.set_up(is_tight).await?;
+        if sabotage == Sabotage::NoSync {
+            stage.disk.ignore_syncs();
+        }
+        let end = Instant::now() + FAULTS_FOR;
+        while Instant::now() < end {
+            sleep(millis(stage.random.u64(..1200))).await;
+            stage.strike().await;
+        }
+        stage.finish().await
+    };
+    match LocalSet::new().run_until(timeout(FAULTS_FOR + TIME_TO_SETTLE, play)).await {
+        Ok(Ok(())) => {}
+        Ok(Err(error)) => stage.world.surprise(error),
+        Err(_) => stage.world.surprise("it never settled"),
+    }
+    stage.world.history.take()
+}
+
+impl Stage {
+    fn host(&mut self, dead: CancellationToken) -> Arc<Host> {
+        Arc::new(Host { switch: self.switch.clone(), dead, dies_silently: self.random.bool() })
+    }
+
+    async fn set_up(&mut self, is_tight: bool) -> Result<(), Error> {
+        self.start_broker().await;
+        let subscriptions = Subscriptions::new(URL).network(self.host(CancellationToken::new()));
+        for name in ["audit", "workers", "results"] {
+            subscriptions.create(NewSubscription::new(name).filter(EVENTS)).await?;
+        }
+        use Program::*;
+        let programs = [Publisher(0), Publisher(1), Outbox, Watcher, Worker, Worker, Results];
+        programs
+            .into_iter()
+            .chain(is_tight.then_some(Noise))
+            .for_each(|program| self.start(program));
+        Ok(())
+    }
+
+    async fn start_broker(&mut self) {
+        let config =
+            Config::storage(Arc::new(self.disk.clone())).max_disk(self.max_disk).clock(clock);
+        // A failing or full disk may stop it from starting. The next fault's turn tries again.
+        let Ok(broker) = Broker::open(config).await else { return };
+        let (sender, connections) = mpsc::channel(64);
+        self.switch.lock().unwrap().broker = Some(sender);
+        let serving =
+            broker.serve([Listener::in_process(connections)], std::future::pending::<()>());
+        self.broker = Some(tokio::spawn(serving.map(drop)));
+    }
+
+    fn start(&mut self, program: Program) {
+        let dead = CancellationToken::new();
+        let (host, world, random) =
+            (self.host(dead.clone()), self.world.clone(), self.random.fork());
+        let dead_after = millis(self.random.u64(500..5000));
+        let publisher =
+            Publisher::builder(URL).network(host.clone()).dead_after(dead_after).clock(clock);
+        let subscriber = Subscriber::builder(URL).network(host).dead_after(dead_after);
+        let outbox_disk = Arc::new(self.outbox_disk.clone());
+        let task = spawn_local(async move {
+            let own = world.clone();
+            let work = async move {
+                match program {
+                    Program::Publisher(index) => {
+                        actors::publish(own, index, publisher.start()?, random).await
+                    }
+                    Program::Outbox => {
+                        let publisher = publisher.outbox_storage(outbox_disk).outbox_limit(1 << 20);
+                        actors::publish(own, 2, publisher.start()?, random).await
+                    }
+                    Program::Noise => actors::make_noise(own, publisher.start()?, random).await,
+                    Program::Watcher => actors::watch(own, subscriber).await,
+                    Program::Worker => actors::work(own, subscriber, random).await,
+                    Program::Results => actors::keep_results(own, subscriber, random).await,
+                }
+            };
+            match work.await {
+                // Its own disk has failed. It is started again.
+                Err(Error::Outbox(_) | Error::Unconfirmed { .. }) if program == Program::Outbox => {
+                }
+                Err(error) => world.surprise(error),
+                Ok(()) => {}
+            }
+        });
+        self.processes.push(Process { program, dead, task });
+    }
+
+    fn restarted(random: &mut Rng, disk: &SimulatedDisk) -> SimulatedDisk {
+        if random.bool() { disk.after_power_loss() } else { disk.after_crash() }
+    }
+
+    async fn crash_broker(&mut self, disk: SimulatedDisk) {
+        self.disk = disk;
+        self.broker.take().inspect(|broker| broker.abort());
+        sleep(millis(self.random.u64(..500))).await;
+    }
+
+    async fn crash_and_restart(&mut self, index: usize) {
+        let Process { program, dead, task } = self.processes.remove(index);
+        dead.cancel();
+        if program == Program::Outbox {
+            self.outbox_disk = Self::restarted(&mut self.random, &self.outbox_disk);
+        }
+        task.abort();
+        sleep(millis(self.random.u64(..500))).await;
+        self.start(program);
+    }
+
+    async fn strike(&mut self) {
+        let wire =
+            self.random.choice(self.switch.lock().unwrap().wires.clone()).unwrap_or_default();
+        let fault = match self.random.u8(..15) {
+            0 => {
+                self.crash_broker(self.disk.after_crash()).await;
+                "broker crash"
+            }
+            1 | 2 => {
+                // Partway through a commit or a cleaning, where a cut at a random moment seldom falls.
+                self.disk.fail_after(self.random.u64(..12));
+                sleep(millis(self.random.u64(..300))).await;
+                self.crash_broker(self.disk.after_power_loss()).await;
+                "power loss"
+            }
+            3 => {
+                self.disk.fail_after(self.random.u64(..40));
+                "failed write or sync"
+            }
+            4 => {
+                let disk = if self.random.bool() { &self.disk } else { &self.outbox_disk };
+                disk.leave_free(Some(self.random.u64(..20_000)));
+                "full disk"
+            }
+            5 | 6 => {
+                self.disk.leave_free(Some(1 << 30));
+                self.outbox_disk.leave_free(Some(1 << 30));
+                self.switch.lock().unwrap().most_delay_millis =
+                    [0, 3, 20, 200][self.random.usize(..4)];
+                "delay"
+            }
+            7 | 8 => {
+                wire.closed.cancel();
+                "cut connection"
+            }
+            9 | 10 => {
+                let directions = [0..1, 1..2, 0..2][self.random.usize(..3)].clone();
+                wire.silent[directions].iter().for_each(CancellationToken::cancel);
+                "silent connection"
+            }
+            11 => {
+                self.outbox_disk.fail_after(self.random.u64(..12));
+                "failed outbox"
+            }
+            _ => {
+                let index = self.random.usize(..self.processes.len());
+                if self.processes[index].program == Program::Watcher {
+                    return;
+                }
+                self.crash_and_restart(index).await;
+                "client crash"
+            }
+        };
+        *self.world.history.borrow_mut().faults.entry(fault).or_default() += 1;
+        self.restart_what_has_stopped().await;
+    }
+
+    async fn restart_what_has_stopped(&mut self) {
+        if self.broker.as_ref().is_none_or(JoinHandle::is_finished) {
+            self.disk = Self::restarted(&mut self.random, &self.disk);
+            self.start_broker().await;
+        }
+        if let Some(index) = self
+            .processes
+            .iter()
+            .position(|one| one.program == Program::Outbox && one.task.is_finished())
+        {
+            self.crash_and_restart(index).await;
+        }
+    }
+
+    async fn finish(&mut self) -> Result<(), Error> {
+        for disk in [&self.disk, &self.outbox_disk] {
+            disk.leave_free(None);
+            disk.fail_after(u64::MAX);
+        }
+        self.switch.lock().unwrap().most_delay_millis = 3;
+        // A disk that has already failed takes a moment to stop its program.
+        sleep(Duration::from_secs(3)).await;
+        self.restart_what_has_stopped().await;
+        self.world.is_ending.set(true);
+        for process in &mut self.processes {
+            if matches!(process.program, Program::Publisher(_) | Program::Outbox | Program::Noise) {
+                (&mut process.task).await.unwrap();
+            }
+        }
+
+        let host = self.host(CancellationToken::new());
+        let last = Publisher::builder(URL).network(host.clone()).clock(clock).connect().await?;
+        let end = last.publish("events/even/end", [9, 0, 0, 0, 0]).await?;
+        let mut audit =
+            Subscriber::builder(URL).network(host).filter(EVENTS).name("audit").connect().await?;
+        while self.world.history.borrow().log.last().map(|one| one.seq) != end {
+            let event = audit.next().await.unwrap_or(Err(Error::Closed))?;
+            self.world.history.borrow_mut().log.push(sighting(&event));
+            event.ack();
+        }
+        loop {
+            sleep(millis(100)).await;
+            let history = self.world.history.borrow();
+            let has_ended = [&history.running, &history.results]
+                .iter()
+                .all(|seen| seen.last().map(|one| one.seq) == end);
+            if has_ended && history.acked_by_workers.len() >= history.log.len() {
+                return Ok(());
+            }
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! What each program saw, and the check of it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
+
+use holdline_client::Position;
+
+/// A publisher, and its count of events. The count goes on across its runs.
+pub type Tag = (u8, u32);
+
+/// The publisher of events that carry an idempotency key. Any of the real ones may send those.
+pub const KEYED: u8 = u8::MAX;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Sighting {
+    pub seq: u64,
+    pub tag: Tag,
+    pub is_marked: bool,
+}
+
+/// One run of the simulation.
+#[derive(Debug, Default, PartialEq)]
+pub struct History {
+    /// Events that a publisher was told are on a disk, with their `seq` if it was told that too.
+    pub(super) promised: Vec<(Tag, Option<u64>)>,
+    /// Events to a forbidden topic: how many the outbox promised to keep, was given, and then listed.
+    pub(super) rejected: [u64; 3],
+    /// What a subscription that was away for the whole run read at the end.
+    pub(super) log: Vec<Sighting>,
+    /// By a subscriber with no name, which never crashed. It wants the events of even count.
+    pub(super) running: Vec<Sighting>,
+    pub(super) running_gaps: Vec<RangeInclusive<u64>>,
+    pub(super) may_have_gaps: bool,
+    /// By each run of the two workers that share a name.
+    pub(super) workers: Vec<Vec<Sighting>>,
+    pub(super) acked_by_workers: BTreeSet<u64>,
+    /// By the program that stores its position with its results.
+    pub(super) results: Vec<Sighting>,
+    pub(super) stored_position: Option<Position>,
+    /// What no program should ever have been told.
+    pub(super) surprises: Vec<String>,
+    /// How often each kind of fault struck.
+    pub faults: BTreeMap<&'static str, u32>,
+}
+
+fn require(holds: bool, fault: impl FnOnce() -> String) -> Result<(), String> {
+    if holds { Ok(()) } else { Err(fault()) }
+}
+
+impl History {
+    /// The events that were stored.
+    pub fn events(&self) -> usize {
+        self.log.len()
+    }
+
+    pub(super) fn check(&self) -> Result<(), String> {
+        self.check_seqs()?;
+        self.check_log()?;
+        require(self.surprises.is_empty(), || format!("unexpected: {:?}", self.surprises))?;
+        self.check_running()?;
+        self.check_workers()?;
+        let plain =
+            |sightings: &[Sighting]| Vec::from_iter(sightings.iter().map(|one| (one.seq, one.tag)));
+        require(plain(&self.results) == plain(&self.log), || {
+            "the stored results are not the log, exactly once".into()
+        })?;
+        let [promised, given, listed] = self.rejected;
+        require((promised..=given).contains(&listed), || {
+            format!("{listed} rejected, of {promised} to {given}")
+        })
+    }
+
+    fn check_seqs(&self) -> Result<(), String> {
+        let seen =
+            [&self.log, &self.running, &self.results].into_iter().chain(&self.workers).flatten();
+        let told = self.promised.iter().filter_map(|(tag, seq)| Some(((*seq)?, *tag)));
+        let mut tags = BTreeMap::new();
+        seen.map(|one| (one.seq, one.tag)).chain(told).try_for_each(|(seq, tag)| {
+            let first = *tags.entry(seq).or_insert(tag);
+            require(first == tag, || format!("seq reused: {seq} is both {first:?} and {tag:?}"))
+        })
+    }
+
+    fn check_log(&self) -> Result<(), String> {
+        let (mut seqs, mut counts, mut last_seq) = (BTreeMap::new(), BTreeMap::new(), 0);
+        for Sighting { seq, tag, is_marked } in &self.log {
+            require(seqs.insert(*tag, *seq).is_none() && !is_marked, || {
+                format!("duplicated: {tag:?}")
+            })?;
+            let is_in_order = tag.0 == KEYED || counts.insert(tag.0, tag.1) < Some(tag.1);
+            require(is_in_order && std::mem::replace(&mut last_seq, *seq) < *seq, || {
+                format!("reordered: {tag:?}")
+            })?;
+        }
+        self.promised.iter().try_for_each(|(tag, told)| {
+            let is_there = seqs.get(tag).is_some_and(|seq| told.is_none_or(|told| told == *seq));
+            require(is_there, || format!("lost: {tag:?}, confirmed as {told:?}"))
+        })
+    }
+
+    fn check_running(&self) -> Result<(), String> {
+        require(self.may_have_gaps || self.running_gaps.is_empty(), || {
+            format!("false gaps: {:?}", self.running_gaps)
+        })?;
+        let mut seen = self.running.iter().peekable();
+        for wanted in self.log.iter().filter(|one| one.tag.1.is_multiple_of(2)) {
+            let is_accounted_for = seen.next_if_eq(&wanted).is_some()
+                || self.running_gaps.iter().any(|gap| gap.contains(&wanted.seq));
+            require(is_accounted_for, || {
+                format!("the running subscriber got {:?} for {wanted:?}", seen.peek())
+            })?;
+        }
+        require(seen.peek().is_none(), || {
+            format!("the running subscriber also got {:?}", seen.next())
+        })
+    }
+
+    fn check_workers(&self) -> Result<(), String> {
+        let mut unmarked = BTreeSet::new();
+        for run in &self.workers {
+            let mut fresh = run.iter().filter(|one| !one.is_marked).map(|one| one.seq);
+            require(fresh.clone().is_sorted(), || "a worker got events out of order".into())?;
+            fresh.try_for_each(|seq| {
+                require(unmarked.insert(seq), || format!("seq {seq} was repeated unmarked"))
+            })?;
+        }
+        let missed = self.log.iter().find(|one| !self.acked_by_workers.contains(&one.seq));
+        require(missed.is_none(), || format!("no worker finished {missed:?}"))
+    }
+}

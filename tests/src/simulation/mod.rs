@@ -1,0 +1,64 @@
+//! The real broker and clients on a simulated clock, network and disk, under seeded faults.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `network` | Links that lag, die and close |
+//! | `actors` | The programs: publishers and subscribers |
+//! | `faults` | Starting, crashing and tormenting them |
+//! | `history` | What each saw, and the check of it |
+
+mod actors;
+mod faults;
+mod history;
+mod network;
+
+use std::cell::Cell;
+use std::sync::Once;
+use std::time::{Duration, SystemTime};
+
+use tokio::time::Instant;
+
+pub use self::history::History;
+
+/// A safeguard to take out, to show that the check would notice.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Sabotage {
+    /// Everything works as built.
+    None,
+    /// The broker's syncs do nothing.
+    NoSync,
+    /// The broker meets each publisher's connection as a stranger's.
+    NoDeduplication,
+}
+
+thread_local! {
+    static BEGAN: Cell<Option<Instant>> = const { Cell::new(None) };
+    static HAS_PANICKED: Cell<bool> = const { Cell::new(false) };
+}
+
+fn clock() -> SystemTime {
+    SystemTime::UNIX_EPOCH + Duration::from_secs(1_800_000_000) + BEGAN.get().unwrap().elapsed()
+}
+
+/// Runs one seed, and returns its history if that keeps every promise.
+pub fn simulate(seed: u64, sabotage: Sabotage) -> Result<History, String> {
+    // Tokio would keep a panic in one of the product's own tasks to itself.
+    static HOOK: Once = Once::new();
+    HOOK.call_once(|| {
+        let usual = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |panic| {
+            HAS_PANICKED.set(true);
+            usual(panic);
+        }));
+    });
+    HAS_PANICKED.set(false);
+    fastrand::seed(seed);
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
+    let history = runtime.unwrap().block_on(async {
+        BEGAN.set(Some(Instant::now()));
+        faults::run(seed, sabotage).await
+    });
+    let verdict = if HAS_PANICKED.get() { Err("a task panicked".into()) } else { history.check() };
+    verdict.map(|()| history).map_err(|fault| format!("seed {seed}: {fault}"))
+}
