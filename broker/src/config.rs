@@ -99,6 +99,12 @@ impl Config {
         SEGMENT_BYTES.min(self.max_bytes / 64)
     }
 
+    /// The size that retention keeps the log to. Two segments above it, publishers wait. The rest is
+    /// for what is then under way, and for the work that makes room.
+    pub(crate) fn target_bytes(&self) -> u64 {
+        self.max_bytes - 6 * self.segment_bytes()
+    }
+
     /// What is past the gate when it closes must fit in the room that is left.
     pub(crate) fn intake_bytes(&self) -> usize {
         INTAKE_BYTES.min(self.segment_bytes() as usize)

@@ -72,6 +72,7 @@ impl Committer {
     }
 
     async fn serve(&mut self) -> io::Result<()> {
+        self.tick()?;
         let mut ticks = interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {

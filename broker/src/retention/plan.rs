@@ -57,7 +57,7 @@ pub(super) struct Planner {
 impl Planner {
     pub fn new(config: &Config) -> Self {
         Self {
-            target_bytes: config.max_bytes - 4 * config.segment_bytes(),
+            target_bytes: config.target_bytes(),
             segment_bytes: config.segment_bytes(),
             memos: BTreeMap::new(),
             turn: 0,

@@ -18,6 +18,7 @@ const TICKS_BEFORE_WARNING: u32 = 8;
 
 pub struct Space {
     gate: Arc<Gate>,
+    wait_from_bytes: u64,
     max_bytes: u64,
     segment_bytes: u64,
     /// The size of the newest segment at the last look, and the growth that calls for the next.
@@ -33,6 +34,7 @@ impl Space {
     pub fn new(config: &Config, gate: Arc<Gate>) -> Self {
         Self {
             gate,
+            wait_from_bytes: config.target_bytes() + 2 * config.segment_bytes(),
             max_bytes: config.max_bytes,
             segment_bytes: config.segment_bytes(),
             looked_at: None,
@@ -69,11 +71,11 @@ impl Space {
         }
         self.looked_at = Some(newest);
         let used = log.journal.reader().bytes();
-        self.is_log_full = used >= self.max_bytes - 2 * self.segment_bytes;
+        self.is_log_full = used >= self.wait_from_bytes;
         let block = self.is_log_full.then(|| Block {
             delay: Delay::DiskFull,
             filters: None,
-            may_overdraw: used < self.max_bytes - self.segment_bytes && has_any_holder(),
+            may_overdraw: used < self.max_bytes && has_any_holder(),
         });
         self.gate.set(Cause::Log, block);
 

@@ -33,6 +33,8 @@ pub(crate) struct Store {
     pub(super) older_bytes: u64,
     /// The first indexes of segments that this run has thinned down to their rejected events.
     pub(super) thinned: BTreeSet<u64>,
+    /// Events were last found waiting for room.
+    pub(super) lacks_room: bool,
     checkpoint_bytes: u64,
     has_reserve: bool,
 }
@@ -51,6 +53,7 @@ impl Store {
                 max_bytes,
                 segment_bytes: SEGMENT_BYTES.min(max_bytes / 16),
                 thinned: BTreeSet::new(),
+                lacks_room: false,
                 checkpoint_bytes: 0,
                 has_reserve: false,
             };

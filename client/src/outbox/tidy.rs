@@ -51,7 +51,7 @@ impl Store {
             } else if let Some(run) = self.padded_run(&segments) {
                 self.rewrite(&segments[run])?;
             } else if self.is_segment_full()
-                || (self.is_over_half()
+                || (self.lacks_room
                     && (old..segments.len())
                         .any(|index| !seqs_of(index).is_empty() && is_settled(&index)))
             {
@@ -65,11 +65,7 @@ impl Store {
     /// A quick look, to save a full one after each confirmation.
     pub(super) fn has_settled_segment(&self, before: u64) -> bool {
         let passed = before + 1..=self.ledger.settled.seq;
-        self.is_over_half() || self.reader().has_segment_starting_in(passed)
-    }
-
-    fn is_over_half(&self) -> bool {
-        self.status().bytes > self.max_bytes / 2
+        self.reader().has_segment_starting_in(passed)
     }
 
     /// Events that came one at a time take a block each until they are repacked.

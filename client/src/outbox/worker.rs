@@ -126,7 +126,11 @@ impl Worker {
             return Ok(false);
         }
         self.release();
-        if std::mem::take(&mut self.needs_tidying) || self.store.is_segment_full() {
+        let size = self.store.status().bytes;
+        if std::mem::take(&mut self.needs_tidying)
+            || self.store.is_segment_full()
+            || self.store.lacks_room
+        {
             match self.store.tidy() {
                 Err(error) if is_full(&error) => self.needs_tidying = true,
                 tidied => tidied?,
@@ -134,12 +138,13 @@ impl Worker {
         }
         let has_loaded = !is_stopping && self.load()?;
         self.publish_status();
-        Ok(has_moved || has_loaded)
+        Ok(has_moved || has_loaded || self.store.status().bytes < size)
     }
 
     fn gather(&mut self) -> io::Result<()> {
         let Locked { taken, stored, .. } = *self.shared.lock();
         let room = if taken > stored { self.store.room()?.min(GROUP_BYTES) } else { 0 };
+        self.store.lacks_room = taken > stored && room == 0;
         while (self.store.journal.pending_bytes() as u64) < room {
             let Some(packed) = self.shared.lock().buffer.pass_on(true) else { break };
             let label = self.take_label();

@@ -26,7 +26,7 @@ pub enum DirectoryError {
 pub struct DiskStorage {
     directory: PathBuf,
     is_direct: bool,
-    _lock: Option<fs::File>,
+    lock: Option<fs::File>,
 }
 
 impl DiskStorage {
@@ -48,14 +48,14 @@ impl DiskStorage {
         }
         // A file system without direct I/O refuses the flag at `open`.
         let is_direct = options(false, true).open(&lock_path).is_ok();
-        Ok(Self { directory, is_direct, _lock: Some(lock) })
+        Ok(Self { directory, is_direct, lock: Some(lock) })
     }
 
     /// A directory to look at, which another process may be using. Write nothing through it.
     pub fn unlocked(directory: impl Into<PathBuf>) -> Self {
         let directory = directory.into();
         let is_direct = options(false, true).open(directory.join(LOCK_FILE)).is_ok();
-        Self { directory, is_direct, _lock: None }
+        Self { directory, is_direct, lock: None }
     }
 
     /// The directory's absolute path.
@@ -64,8 +64,9 @@ impl DiskStorage {
     }
 
     /// Goes through the page cache, as on systems without direct I/O.
-    pub fn buffered(self) -> Self {
-        Self { is_direct: false, ..self }
+    pub fn buffered(mut self) -> Self {
+        self.is_direct = false;
+        self
     }
 
     fn file(&self, name: &str, writable: bool) -> io::Result<Box<dyn File>> {
@@ -104,6 +105,15 @@ fn create_directory(path: &Path) -> io::Result<()> {
 fn sync_directory(path: &Path) -> io::Result<()> {
     // Only Unix lets a directory be opened and synced.
     if cfg!(unix) { fs::File::open(path)?.sync_all() } else { Ok(()) }
+}
+
+impl Drop for DiskStorage {
+    fn drop(&mut self) {
+        // Closing is not enough: a child that is being forked shares the lock until it execs.
+        if let Some(lock) = &self.lock {
+            let _ = lock.unlock();
+        }
+    }
 }
 
 impl Storage for DiskStorage {

@@ -84,7 +84,10 @@ async fn damaged_bytes_are_kept_aside_when_retention_reaches_them() {
     let publisher = broker.publisher().await;
     publisher.publish("quiet", [9; 2000]).await.unwrap();
     let victim = segments(&disk).remove(0);
-    disk.damage(&victim, |bytes| *bytes.iter_mut().rfind(|byte| **byte == 9).unwrap() = 0);
+    disk.damage(&victim, |bytes| {
+        let at = bytes.windows(99).position(|window| window == [9; 99]).unwrap();
+        bytes[at] = 0;
+    });
     store(&publisher, 0..10_000, 1000).await;
 
     assert!(disk.open(&format!("{victim}.damaged")).is_ok());
