@@ -82,7 +82,8 @@ fn has_room(window: &Window) -> bool {
 impl Worker {
     async fn run(mut self, jobs: mpsc::Receiver<Job>) {
         let served = self.serve(jobs).await;
-        let Self { store, shared, status, .. } = self;
+        let Self { store, shared, status, cursor, .. } = self;
+        drop(cursor);
         if let Err(failure) = served.and_then(|()| store.close()) {
             error!("the outbox has failed, and takes no more events: {failure}");
             shared.lock().outbox_failure = Some(failure.to_string());

@@ -91,6 +91,8 @@ async fn damaged_bytes_are_kept_aside_when_retention_reaches_them() {
     store(&publisher, 0..10_000, 1000).await;
 
     assert!(disk.open(&format!("{victim}.damaged")).is_ok());
+    // Until it restarts, the broker has a sound copy in memory.
+    let broker = Embedded::start_at(&broker.stop().await, on(&disk)).await;
     let gap = expect_gap(&mut broker.named("n", "quiet", Start::Now).await, GapCause::Damage).await;
     assert_eq!((gap.first, gap.last), (1, 1));
 }
