@@ -8,9 +8,14 @@ use bytes::Bytes;
 use holdline_client::{Publisher, Subscriber};
 
 use crate::run::{Peer, Receiver, Sender, TOPIC};
+use crate::server::Server;
 
+#[derive(Clone, Default)]
 pub struct Holdline {
-    broker: PathBuf,
+    pub broker: PathBuf,
+    pub is_named: bool,
+    pub has_outbox: bool,
+    pub max_disk: Option<&'static str>,
 }
 
 impl Holdline {
@@ -20,7 +25,7 @@ impl Holdline {
         let mut cargo = Command::new(env!("CARGO"));
         cargo.args(["build", "--release", "--target-dir", "target"]).current_dir(&root);
         ensure!(cargo.status()?.success(), "the broker did not build");
-        Ok(Self { broker: root.join("target/release/holdline-broker") })
+        Ok(Self { broker: root.join("target/release/holdline-broker"), ..Self::default() })
     }
 }
 
@@ -35,15 +40,19 @@ impl Peer for Holdline {
     fn command(&self, port: u16, directory: &Path) -> Result<Command> {
         let mut command = Command::new(&self.broker);
         command.args(["--listen", &url(port), "--data"]).arg(directory);
+        command.args(self.max_disk.iter().flat_map(|size| ["--max-disk", size]));
         Ok(command)
     }
 
-    async fn sender(&self, port: u16) -> Result<Publisher> {
-        Ok(Publisher::connect(url(port)).await?)
+    async fn sender(&self, server: &Server) -> Result<Publisher> {
+        let builder = Publisher::builder(url(server.port));
+        let outbox = server.directory().join("outbox");
+        Ok(if self.has_outbox { builder.outbox(outbox) } else { builder }.connect().await?)
     }
 
     async fn receiver(&self, port: u16) -> Result<Subscriber> {
-        Ok(Subscriber::builder(url(port)).filter(TOPIC).connect().await?)
+        let builder = Subscriber::builder(url(port)).filter(TOPIC);
+        Ok(if self.is_named { builder.name("bench") } else { builder }.connect().await?)
     }
 }
 
@@ -59,6 +68,12 @@ impl Sender for Publisher {
 
 impl Receiver for Subscriber {
     async fn receive(&mut self, check: impl FnOnce(&[u8]) -> Result<()> + Send) -> Result<()> {
-        check(self.next().await.context("the stream ended")??.payload())
+        let event = self.next().await.context("the stream ended")??;
+        event.ack();
+        check(event.payload())
+    }
+
+    async fn finish(self) -> Result<()> {
+        Ok(self.close().await?)
     }
 }

@@ -7,11 +7,15 @@
 //! | `run` | Timing one workload on one broker |
 //! | `server` | Starting and stopping a broker's process |
 //! | `holdline`, `nats` | Each broker and its client |
+//! | `durability` | What names, outboxes, retention and a restart cost |
+//! | `summary` | Medians |
 
+mod durability;
 mod holdline;
 mod nats;
 mod run;
 mod server;
+mod summary;
 mod workload;
 
 use std::path::PathBuf;
@@ -22,6 +26,7 @@ use clap::Parser;
 use crate::holdline::Holdline;
 use crate::nats::Nats;
 use crate::run::measure;
+use crate::summary::{Summary, verdict};
 use crate::workload::WORKLOADS;
 
 /// Measures Holdline, syncing every event, against NATS core, which stores nothing.
@@ -35,7 +40,7 @@ struct Arguments {
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
     runs: u32,
 
-    /// Where Holdline keeps its log; use a real disk, not a tmpfs
+    /// Where Holdline keeps its log; use a real disk, not a tmpfs, with 14 GiB free
     #[arg(long, default_value = concat!(env!("CARGO_MANIFEST_DIR"), "/target"))]
     scratch: PathBuf,
 
@@ -71,34 +76,11 @@ async fn main() -> anyhow::Result<()> {
         }
         let (ours, theirs) = (Summary::of(ours), Summary::of(theirs));
         let ratio = ours.median / theirs.median;
-        let verdict = if ratio >= workload.target { "met" } else { "MISSED" };
+        let verdict = verdict(ratio >= workload.target);
         println!(
             "| {} | {ours} | {theirs} | {ratio:.1}× | {}× {verdict} |",
             workload.name, workload.target
         );
     }
-    Ok(())
-}
-
-struct Summary {
-    median: f64,
-    least: f64,
-    most: f64,
-}
-
-impl Summary {
-    fn of(mut rates: Vec<f64>) -> Self {
-        rates.sort_by(f64::total_cmp);
-        let last = rates.len() - 1;
-        let median = rates[last / 2].midpoint(rates[last.div_ceil(2)]);
-        Self { median, least: rates[0], most: rates[last] }
-    }
-}
-
-impl std::fmt::Display for Summary {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let [median, least, most] = [self.median, self.least, self.most].map(|rate| rate / 1e6);
-        let digits = if median < 0.1 { 4 } else { 2 };
-        write!(formatter, "{median:.digits$} ({least:.digits$}–{most:.digits$})")
-    }
+    durability::compare(&holdline, &only, runs, &scratch).await
 }

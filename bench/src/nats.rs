@@ -12,6 +12,7 @@ use bytes::Bytes;
 use futures_util::StreamExt;
 
 use crate::run::{Peer, Receiver, Sender, TOPIC};
+use crate::server::Server;
 
 pub struct Nats {
     pub server: PathBuf,
@@ -36,8 +37,8 @@ impl Peer for Nats {
         Ok(command)
     }
 
-    async fn sender(&self, port: u16) -> Result<Client> {
-        connect(port).await
+    async fn sender(&self, server: &Server) -> Result<Client> {
+        connect(server.port).await
     }
 
     async fn receiver(&self, port: u16) -> Result<Subscriber> {

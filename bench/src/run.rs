@@ -13,7 +13,7 @@ use crate::server::Server;
 use crate::workload::{Payloads, Workload};
 
 /// A run that takes this long has lost events, and would wait for ever.
-const RUN_TIMEOUT: Duration = Duration::from_secs(60);
+const RUN_TIMEOUT: Duration = Duration::from_secs(180);
 
 pub const TOPIC: &str = "bench";
 
@@ -23,7 +23,7 @@ pub trait Peer {
     type Receiver: Receiver;
 
     fn command(&self, port: u16, directory: &Path) -> Result<Command>;
-    async fn sender(&self, port: u16) -> Result<Self::Sender>;
+    async fn sender(&self, server: &Server) -> Result<Self::Sender>;
     /// Returns once the broker has the subscription.
     async fn receiver(&self, port: u16) -> Result<Self::Receiver>;
 }
@@ -33,16 +33,24 @@ pub trait Sender: Clone + Send + Sync + 'static {
     fn finish(&self) -> impl Future<Output = Result<()>> + Send;
 }
 
-pub trait Receiver: Send + 'static {
+pub trait Receiver: Send + Sized + 'static {
     fn receive(
         &mut self,
         check: impl FnOnce(&[u8]) -> Result<()> + Send,
     ) -> impl Future<Output = Result<()>> + Send;
+
+    fn finish(self) -> impl Future<Output = Result<()>> + Send {
+        async { Ok(()) }
+    }
 }
 
-/// Deliveries a second on a fresh broker, from the first send to the last checked arrival.
+/// [`measure_on`] a fresh broker.
 pub async fn measure(peer: &impl Peer, workload: &Workload, scratch: &Path) -> Result<f64> {
-    let server = Server::start(peer, scratch).await?;
+    measure_on(peer, &Server::start(peer, scratch).await?, workload).await
+}
+
+/// Millions of deliveries a second, from the first send to the last checked arrival.
+pub async fn measure_on(peer: &impl Peer, server: &Server, workload: &Workload) -> Result<f64> {
     let Workload { events, subscribers, .. } = *workload;
     let payloads = Arc::new(Payloads::new(workload));
     let mut tasks = JoinSet::new();
@@ -52,11 +60,11 @@ pub async fn measure(peer: &impl Peer, workload: &Workload, scratch: &Path) -> R
             for number in 0..events {
                 receiver.receive(|arrived| payloads.check(number, arrived)).await?;
             }
-            Ok(())
+            receiver.finish().await
         });
     }
     // Open to the end, since closing a socket early can destroy what the broker has yet to read.
-    let connection = peer.sender(server.port).await?;
+    let connection = peer.sender(server).await?;
     let sender = connection.clone();
 
     let began = Instant::now();
@@ -73,5 +81,5 @@ pub async fn measure(peer: &impl Peer, workload: &Workload, scratch: &Path) -> R
         anyhow::Ok(())
     };
     tokio::time::timeout(RUN_TIMEOUT, all_done).await.context("events never arrived")??;
-    Ok((events * subscribers) as f64 / began.elapsed().as_secs_f64())
+    Ok((events * subscribers) as f64 / began.elapsed().as_secs_f64() / 1e6)
 }
