@@ -28,6 +28,8 @@ pub struct Findings {
     pub torn_bytes: u64,
     /// The `seq`s of each damaged part. An empty range is a part that held no events.
     pub damage: Vec<Range<u64>>,
+    /// Whether the seal is missing or damaged. The next start writes a new one.
+    pub lost_seal: bool,
     /// Whether retention is suspended, or will be at the next start.
     pub is_retention_suspended: bool,
 }
@@ -66,8 +68,20 @@ fn examine(storage: Arc<dyn Storage>) -> io::Result<Findings> {
         bytes: reader.bytes(),
         subscriptions: state.names.len(),
         torn_bytes: recovery.torn_bytes,
+        lost_seal: recovery.lost_seal,
         is_retention_suspended: state.is_retention_suspended || lost_state || recovery.lost_end,
         ..Findings::default()
+    };
+    // A missing first segment leaves no file to clean, but stops mattering all the same.
+    let is_forgotten = |seqs: &Range<u64>| {
+        let is_needed = state
+            .names
+            .iter()
+            .any(|(_, named)| named.oldest_needed().is_some_and(|oldest| oldest < seqs.end));
+        seqs.start == 1
+            && seqs.end <= state.horizon.all_before
+            && !is_needed
+            && state.retained.within(seqs.clone()).next().is_none()
     };
     let mut cursor = reader.cursor_over_all();
     while let Some(entry) = cursor.read()? {
@@ -76,6 +90,7 @@ fn examine(storage: Arc<dyn Storage>) -> io::Result<Findings> {
                 findings.events +=
                     decode_with_batch(&record)?.1.map_or(0, |batch| u64::from(batch.count()));
             }
+            (Entry::Lost(loss), _) if is_forgotten(&loss.seqs) => {}
             (Entry::Lost(loss), Some(last)) if last.end == loss.seqs.start => {
                 last.end = loss.seqs.end
             }
@@ -83,6 +98,13 @@ fn examine(storage: Arc<dyn Storage>) -> io::Result<Findings> {
         }
     }
     Ok(findings)
+}
+
+impl Findings {
+    /// Whether nothing is damaged.
+    pub fn is_sound(&self) -> bool {
+        self.damage.is_empty() && !self.lost_seal
+    }
 }
 
 impl fmt::Display for Findings {
@@ -109,13 +131,15 @@ impl fmt::Display for Findings {
                 false => writeln!(formatter, "damaged: seq {} to {}", seqs.start, seqs.end - 1)?,
             }
         }
+        if self.lost_seal {
+            writeln!(
+                formatter,
+                "damaged: the seal, so a loss at the very end of the log could go unseen"
+            )?;
+        }
         if self.is_retention_suspended {
             writeln!(formatter, "retention is suspended until a start with --resume-retention")?;
         }
-        formatter.write_str(if self.damage.is_empty() {
-            "no damage"
-        } else {
-            "the rest will be served"
-        })
+        formatter.write_str(if self.is_sound() { "no damage" } else { "the rest will be served" })
     }
 }

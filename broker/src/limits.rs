@@ -52,7 +52,7 @@ pub const SEGMENT_BYTES: u64 = 64 * MIB as u64;
 pub const TICK: Duration = Duration::from_millis(250);
 
 /// The publisher ids remembered: those that are running or have crashed, and each run of an outbox.
-/// The longest idle go first, and outboxes last.
+/// Those without an outbox that have been idle for a day go first, and then the longest idle.
 pub const MAX_PUBLISHERS: usize = 250_000;
 
 /// How long an outbox's id is remembered, so that a backup of that age still drains without repeats.

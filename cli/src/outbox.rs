@@ -77,10 +77,10 @@ fn print_status(
     examples: &[RejectedEvent],
     is_json: bool,
 ) -> std::io::Result<()> {
-    let OutboxStatus { events, rejected, damaged, bytes, .. } = status;
+    let OutboxStatus { events, rejected, is_damaged, bytes, .. } = status;
     if is_json {
         return print_line(
-            &json!({ "waiting": events, "rejected": rejected, "damaged": damaged, "bytes": bytes })
+            &json!({ "waiting": events, "rejected": rejected, "damaged": is_damaged, "bytes": bytes })
                 .to_string(),
         );
     }
@@ -89,8 +89,8 @@ fn print_status(
         let shown = String::from_utf8_lossy(&payload[..payload.len().min(PAYLOAD_BYTES_SHOWN)]);
         print_line(&format!("  {topic:?} {shown:?}: {reason}"))?;
     }
-    if damaged > 0 {
-        print_line(&format!("damaged places, whose events are lost: {damaged}"))?;
+    if is_damaged {
+        print_line("damaged: events may have been lost; `discard` clears this note")?;
     }
     print_line(&format!("size: {}", ByteSize(bytes)))
 }

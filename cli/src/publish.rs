@@ -141,7 +141,7 @@ async fn publish(
     };
     let fed = tokio::select! {
         fed = feeding => fed,
-        () = is_blocked => return Err(stuck(publisher).await),
+        () = is_blocked => return Err(stuck(publisher, progress).await),
     };
 
     // Even after a bad line, those before it are seen through.
@@ -151,18 +151,19 @@ async fn publish(
     }
     tokio::select! {
         persisted = publisher.persist() => persisted?,
-        () = stalled_draining(publisher, patience) => return Err(stuck(publisher).await),
+        () = stalled_draining(publisher, patience) => return Err(stuck(publisher, progress).await),
     }
     send_what_it_can(publisher, patience).await;
     fed
 }
 
-async fn stuck(publisher: &Publisher) -> anyhow::Error {
+async fn stuck(publisher: &Publisher, stored: impl Fn() -> i128) -> anyhow::Error {
     let error = give_up(publisher).await;
     match publisher.outbox() {
-        Some(_) => {
-            error.context("the outbox or its disk is full, and the newest events are not in it")
-        }
+        Some(_) => error.context(format!(
+            "the outbox or its disk is full; it has only the first {} events of this input",
+            stored()
+        )),
         None => error,
     }
 }
@@ -191,6 +192,9 @@ async fn send_what_it_can(publisher: &Publisher, patience: Duration) {
             "{} events remain in the outbox; the next `pub` or `holdline outbox DIR drain` sends them",
             status.events
         );
+    }
+    if status.is_damaged {
+        info!("part of the outbox is damaged, and any events there are lost");
     }
     if status.rejected > 0 {
         info!(

@@ -46,6 +46,8 @@ enum Action {
         /// Give up its oldest events past this size, instead of making publishers wait, or `none`
         #[arg(long, value_name = "SIZE", value_parser = parse_limit::<ByteSize>)]
         max_backlog: Option<Limit<ByteSize>>,
+        #[command(flatten)]
+        consent: Consent,
     },
     /// Acknowledge all before a place, and nothing from there on
     Seek {
@@ -93,7 +95,18 @@ pub async fn run(url: &str, arguments: Arguments) -> anyhow::Result<()> {
     let broker = Subscriptions::new(url).timeout(arguments.timeout);
     let shown = match arguments.action.unwrap_or(Action::List) {
         Action::List => broker.list().await?,
-        Action::Create { name, filters, from, idle_expiry, max_backlog } => {
+        Action::Create { name, filters, from, idle_expiry, max_backlog, consent } => {
+            let (expiry, cap) = (
+                idle_expiry.clone().and_then(|limit| limit.0),
+                max_backlog.clone().and_then(|limit| limit.0),
+            );
+            let tightens_nothing = |now: &Subscription| {
+                cap.is_none_or(|cap| now.backlog_bytes <= cap.as_u64() && !now.is_counting)
+                    && expiry.is_none_or(|expiry| {
+                        now.is_held || now.idle_expiry.is_some_and(|old| old <= *expiry)
+                    })
+            };
+            ask_if_backlog(&broker, &name, &consent, tightens_nothing).await?;
             let mut new = filters
                 .into_iter()
                 .fold(NewSubscription::new(name).from(from), NewSubscription::filter);

@@ -51,20 +51,22 @@ pub enum Error {
     /// The deadline passed while the event waited for room. It was not taken, and is not stored.
     #[error("the event was not taken: the buffer of unconfirmed events stayed full")]
     Full,
-    /// The fate of some events is unknown. The publisher goes on trying, or its outbox does in the
-    /// next run, unless it has no outbox and has been closed. Publishing them again may store them twice.
-    #[error("{} not confirmed ({unsent} never sent)", count(*events, "event is", "events are"))]
+    /// The fate of some events is unknown. The publisher goes on trying until it is closed, and an
+    /// outbox keeps its own for the next run, so publishing them again may store them twice.
+    #[error("{} not confirmed ({unsent} never sent){}", count(*events, "event is", "events are"), missing(*not_in_outbox))]
     Unconfirmed {
         /// How many events the publisher holds.
         events: u64,
         /// How many of those have never been written to a connection.
         unsent: u64,
+        /// With an outbox, how many of the newest are not in it yet, and so end with this publisher.
+        not_in_outbox: u64,
     },
     /// An outbox cannot be opened, or has failed and takes no more events.
     #[error("cannot use the outbox: {0}")]
     Outbox(std::io::Error),
     /// Part of the outbox could not be read back, and the events there are lost. The rest are sent.
-    #[error("part of the outbox was damaged, and the events there are lost")]
+    #[error("part of the outbox is damaged, and any events there are lost")]
     OutboxDamaged,
     /// A subscriber closed before the broker had all its acknowledgements. Those events will come
     /// again, marked as possible repeats.
@@ -83,6 +85,14 @@ pub enum Error {
 
 fn count(number: u64, one: &str, many: &str) -> String {
     format!("{number} {}", if number == 1 { one } else { many })
+}
+
+fn missing(events: u64) -> String {
+    if events == 0 {
+        String::new()
+    } else {
+        format!(", and the newest {events} are not in the outbox")
+    }
 }
 
 impl Error {

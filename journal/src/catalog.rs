@@ -25,7 +25,8 @@ pub(crate) fn list_segments(storage: &dyn Storage) -> io::Result<(Vec<Arc<Segmen
     let (mut found, mut leftovers) = (Vec::new(), Vec::new());
     for (name, bytes) in storage.list()? {
         found.extend(Segment::from_file(&name, bytes));
-        leftovers.extend(name.ends_with(UNFINISHED).then_some(name));
+        let unfinished = name.strip_suffix(UNFINISHED).and_then(|rest| Segment::from_file(rest, 0));
+        leftovers.extend(unfinished.map(|_| name));
     }
     found.sort_by_key(|segment| (segment.start.index, Reverse(segment.replaces_until)));
     let (mut segments, mut replaced_until) = (Vec::new(), 0);

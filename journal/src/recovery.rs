@@ -24,6 +24,8 @@ pub struct Recovery {
     pub torn_bytes: u64,
     /// Whether committed records are missing from the end.
     pub lost_end: bool,
+    /// Whether the seal is missing or damaged, so that the same could not be known.
+    pub lost_seal: bool,
     /// The `seq` after the last one that survives. New records may begin higher.
     pub surviving_seq: u64,
 }
@@ -57,6 +59,7 @@ struct Findings {
 }
 
 fn examine(storage: &dyn Storage, seal: Option<Seal>) -> io::Result<Findings> {
+    let has_seal = seal.is_some();
     let seal = seal.unwrap_or(Seal {
         end: Point::ORIGIN,
         unused_seq: Point::ORIGIN.seq,
@@ -75,7 +78,12 @@ fn examine(storage: &dyn Storage, seal: Option<Seal>) -> io::Result<Findings> {
         end.seq = unused_seq;
     }
     let torn_bytes = if lost_end { 0 } else { tail.torn_bytes };
-    let report = Recovery { torn_bytes, lost_end, surviving_seq: end.seq };
+    let report = Recovery {
+        torn_bytes,
+        lost_end,
+        lost_seal: !has_seal && !segments.is_empty(),
+        surviving_seq: end.seq,
+    };
     Ok(Findings { segments, leftovers, tail, end, unused_seq, report })
 }
 

@@ -4,7 +4,7 @@ use std::io;
 
 use crate::storage::{AlignedBuffer, BLOCK_BYTES, Storage};
 
-const FILE_NAME: &str = "reserve";
+const FILE_NAME: &str = "holdline.reserve";
 
 /// Whether `error` says that the disk, or this user's part of it, is full.
 pub fn is_full(error: &io::Error) -> bool {

@@ -15,7 +15,7 @@ use bytes::{Buf, BufMut};
 use crate::format::{CHECKSUM_BYTES, Place, Point, VERSION, check_version};
 use crate::storage::{AlignedBuffer, BLOCK_BYTES, File};
 
-pub(crate) const FILE_NAME: &str = "seal";
+pub(crate) const FILE_NAME: &str = "holdline.seal";
 const MAGIC: &[u8; 4] = b"HLJS";
 const SLOT_BYTES: usize = 45;
 

@@ -47,6 +47,7 @@ codes! {
     212 FILTER_IN_USE "a connected subscriber uses the filter"
     213 NO_SUCH_FILTER "the subscription has no such filter"
     214 FOREIGN_POSITION "the position is from another log"
+    215 SEQ_NOT_REACHED "a name cannot start at a seq that the log has not reached"
     300 RESERVED_TOPIC "topics under `$sys/` are the broker's own"
     301 EVENT_TOO_LARGE "the event is too large"
     302 TOO_MANY_RETAINED "the broker has no room for another retained event"
@@ -60,7 +61,7 @@ impl ErrorCode {
 
     /// Whether it refuses what a subscriber or a command asked, and not the connection itself.
     pub fn is_about_subscription(self) -> bool {
-        (Self::INVALID_FILTER.0..=Self::FOREIGN_POSITION.0).contains(&self.0)
+        (Self::INVALID_FILTER.0..=Self::SEQ_NOT_REACHED.0).contains(&self.0)
     }
 
     /// This code with particulars.

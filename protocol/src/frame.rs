@@ -70,7 +70,10 @@ pub enum BrokerFrame {
         was_forgotten: bool,
     },
     /// Says, in place of `Subscribed` and `Reached`, that another client holds the name.
-    StandingBy,
+    StandingBy {
+        /// The last event that the name had acknowledged when this connection began to stand by.
+        last_acked: u64,
+    },
     /// A batch is on disk.
     Confirm(Receipt),
     /// The broker is alive, and this is why it has not confirmed yet.
@@ -244,8 +247,9 @@ pub struct Hold {
     pub name: String,
     /// Which connection this is.
     pub claim: Claim,
-    /// Whether this client has stood by, so that the position it was started with may be stale.
-    pub has_stood_by: bool,
+    /// What the first `StandingBy` told this client. If the name has moved on since, the position
+    /// that the client was started with is stale.
+    pub stood_by_at: Option<u64>,
 }
 
 /// See [`ClientFrame::Ack`].
@@ -262,9 +266,9 @@ pub struct Ack {
 pub struct Subscribed {
     /// Deliveries begin after this.
     pub position: Position,
-    /// Whether the position asked for belongs to another log. It is part of this frame, so that a
-    /// client cannot take the new position and miss the news.
-    pub log_replaced: bool,
+    /// If the position asked for belongs to another history, the `seq` from which the two differ. It
+    /// is part of this frame, so that a client cannot take the new position and miss the news.
+    pub replaced_from: Option<u64>,
     /// For each filter of the request, the lowest `seq` that it applies to.
     pub since: Vec<u64>,
     /// To be given in the next `Subscribe`.

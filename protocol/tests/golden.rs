@@ -67,11 +67,11 @@ fn client_frames() {
     check(ClientFrame::RemoveFilter("a".into()), "06 01 61");
     check(ClientFrame::Credit(100), "07 64");
     check(ClientFrame::Probe, "08");
-    let hold = Some(Hold { name: "n".into(), claim, has_stood_by: true });
+    let hold = Some(Hold { name: "n".into(), claim, stood_by_at: Some(9) });
     let marks = Marks { told_through: 1, retained_until: 2, tenure: 3 };
     check(
         ClientFrame::Subscribe(Subscribe { marks, hold, ..Subscribe::default() }),
-        &format!("04 00 00 00 01 02 03 01 01 6e {} 02 01", hex(&[0xaa; 16])),
+        &format!("04 00 00 00 01 02 03 01 01 6e {} 02 01 09", hex(&[0xaa; 16])),
     );
     check(ClientFrame::Ack(Ack { ranges: vec![(1, 5)], last_event: 4 }), "09 01 01 05 04");
     check(ClientFrame::Release { handed_through: 5 }, "0a 05");
@@ -101,7 +101,7 @@ fn broker_frames() {
     check(BrokerFrame::Welcome, "00");
     check(BrokerFrame::Error(ErrorCode::TIMED_OUT.because("x")), "01 65 01 78");
     check(BrokerFrame::Registered { next: 8, was_forgotten: true }, "02 08 01");
-    check(BrokerFrame::StandingBy, "03");
+    check(BrokerFrame::StandingBy { last_acked: 9 }, "03 09");
     let refusals = vec![Refusal { offset: 1, code: ErrorCode::RESERVED_TOPIC }];
     check(
         BrokerFrame::Confirm(Receipt { number: 8, first_seq: 9, refusals, repeats: vec![(2, 3)] }),
@@ -112,12 +112,12 @@ fn broker_frames() {
     check(
         BrokerFrame::Subscribed(Subscribed {
             position: POSITION,
-            log_replaced: true,
+            replaced_from: Some(2),
             since: vec![3],
             marks: Marks::default(),
             repeats_through: 4,
         }),
-        &format!("06 {POSITION_HEX} 01 01 03 00 00 00 04"),
+        &format!("06 {POSITION_HEX} 01 02 01 03 00 00 00 04"),
     );
     let deliver = Deliver {
         first_seq: 9,

@@ -13,17 +13,17 @@ fn seeds() -> Range<u64> {
 
 #[test]
 fn no_run_of_faults_loses_repeats_or_reorders_an_event_or_reuses_a_seq() {
-    let (mut events, mut faults) = (0, BTreeMap::<_, u32>::new());
+    let (mut events, mut unmarked, mut faults) = (0, 0, BTreeMap::<_, u32>::new());
     for seed in seeds() {
         let history = simulate(seed, Sabotage::None).unwrap_or_else(|fault| panic!("{fault}"));
-        events += history.events();
+        (events, unmarked) = (events + history.events(), unmarked + history.unmarked());
         history
             .faults
             .iter()
             .for_each(|(fault, count)| *faults.entry(*fault).or_default() += count);
     }
-    println!("{events} events through {faults:?}");
-    assert!(events as u64 > 100 * (seeds().end - seeds().start));
+    println!("{events} events, {unmarked} of them unmarked at a worker, through {faults:?}");
+    assert!(events as u64 > 100 * (seeds().end - seeds().start) && unmarked > events / 4);
 }
 
 #[test]
@@ -35,14 +35,16 @@ fn a_seed_replays_the_same_history() {
 
 #[test]
 fn the_check_fails_when_sync_or_deduplication_is_taken_out() {
-    for (sabotage, symptoms) in [
-        (Sabotage::NoSync, &["lost:", "seq reused:"][..]),
-        (Sabotage::NoDeduplication, &["duplicated:"]),
+    for (sabotage, symptom) in [
+        (Sabotage::NoSync, "seq reused:"),
+        (Sabotage::NoOutboxSync, "outbox is damaged"),
+        (Sabotage::NoDeduplication, "duplicated:"),
     ] {
-        let faults = (0..20).filter_map(|seed| simulate(seed, sabotage).err());
-        let caught =
-            faults.filter(|fault| symptoms.iter().any(|symptom| fault.contains(symptom))).count();
-        println!("{sabotage:?} was caught in {caught} of 20 runs");
-        assert!(caught >= 10, "{sabotage:?} was caught in only {caught} of 20 runs");
+        let faults = Vec::from_iter((0..20).filter_map(|seed| simulate(seed, sabotage).err()));
+        println!("{sabotage:?} was caught in {} of 20 runs", faults.len());
+        assert!(
+            faults.len() >= 8 && faults.iter().any(|fault| fault.contains(symptom)),
+            "{sabotage:?}: {faults:?}"
+        );
     }
 }

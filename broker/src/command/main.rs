@@ -99,7 +99,7 @@ async fn run(mut arguments: Arguments) -> anyhow::Result<()> {
         Some(Task::Backup { destination }) => back_up(&data, destination)?,
     };
     writeln!(io::stdout(), "{findings}")?;
-    ensure!(findings.damage.is_empty(), "the log is damaged");
+    ensure!(findings.is_sound(), "the log is damaged");
     Ok(())
 }
 

@@ -31,6 +31,8 @@ pub struct Block {
     pub filters: Option<Vec<Filter>>,
     /// Whether a subscriber is there to make room, and there is some to lend it meanwhile.
     pub may_overdraw: bool,
+    /// Whether it is far past its limit already.
+    pub is_deep: bool,
 }
 
 pub struct Gate {
@@ -112,7 +114,7 @@ impl Gate {
         for (cause, block) in &in_the_way {
             let overdraft =
                 overdrafts.entry(**cause).or_insert_with(|| Overdraft::new(self.max_balance, now));
-            if !overdraft.admits(publisher, now) {
+            if !overdraft.admits(publisher, block.is_deep, now) {
                 return Some((block.delay.clone(), true));
             }
         }

@@ -38,7 +38,7 @@ pub(super) fn acked_filters(named: &Named, own: &BTreeMap<Filter, u64>) -> Vec<(
 }
 
 pub(super) fn grant(log: &mut Log, id: NameId, application: &Application) -> Grant {
-    let Application { claim, lease, origin, has_stood_by, marks, .. } = *application;
+    let Application { claim, lease, origin, stood_by_at, marks, .. } = *application;
     let (holder, head) = (named(log, id).holder, log.head());
     let resumes_at = match origin {
         Origin::Resume { next_seq, log_replaced: false }
@@ -59,7 +59,9 @@ pub(super) fn grant(log: &mut Log, id: NameId, application: &Application) -> Gra
         && marks.tenure == 0
     {
         let covered = acked_filters(named(log, id), &filters.iter().cloned().collect());
-        if !has_stood_by && next_seq <= named(log, id).last_acked_event {
+        let last_acked = named(log, id).last_acked_event;
+        let is_stale = stood_by_at.is_some_and(|then| then != last_acked);
+        if !is_stale && next_seq <= last_acked {
             let is_before_creation =
                 named(log, id).interests.values().all(|one| next_seq < one.since);
             rewind(log, id, next_seq, is_before_creation, true);

@@ -23,7 +23,7 @@ pub struct Application {
     pub claim: Claim,
     pub lease: Duration,
     pub origin: Origin,
-    pub has_stood_by: bool,
+    pub stood_by_at: Option<u64>,
     pub marks: Marks,
     pub filters: Vec<(Filter, Option<u64>)>,
 }
@@ -43,7 +43,7 @@ pub enum HolderRequest {
 
 /// Sent once all that it says is durable.
 pub enum Notice {
-    StandingBy,
+    StandingBy { last_acked: u64 },
     Granted(Box<Grant>),
     Acked,
     FilterAdded(Filter, u64),
@@ -131,8 +131,9 @@ impl Holds {
             table.standbys.push_front(newcomer);
             return table.promote(log, id);
         }
-        newcomer.application.has_stood_by = true;
-        newcomer.tell(log, Notice::StandingBy);
+        let last_acked =
+            *newcomer.application.stood_by_at.get_or_insert(named(log, id).last_acked_event);
+        newcomer.tell(log, Notice::StandingBy { last_acked });
         match table.standbys.iter_mut().find(|other| is_own(other)) {
             Some(older) => *older = newcomer,
             None => table.standbys.push_back(newcomer),

@@ -77,6 +77,7 @@ fn carry_out(desk: &mut Desk, instruction: Instruction) -> Result<Vec<NameId>, P
         }
         Instruction::Seek(name, origin) => {
             let id = find(&name)?;
+            check_reached(log, origin)?;
             revive(log, id);
             seek(log, id, origin);
             holds.unseat(log, id);
@@ -128,7 +129,7 @@ pub(super) fn ensure(
     }
     let id = match existing {
         Some(id) => id,
-        None => create(log, name)?,
+        None => check_reached(log, origin).and_then(|()| create(log, name))?,
     };
     revive(log, id);
     for filter in missing {
@@ -143,6 +144,16 @@ pub(super) fn ensure(
         seek(log, id, origin);
     }
     Ok(id)
+}
+
+/// A `seq` that is still to come is most likely a typo, and would give up the whole backlog.
+fn check_reached(log: &Log, origin: Origin) -> Result<(), ProtocolError> {
+    match origin {
+        Origin::At(seq) if seq > log.head() => {
+            Err(ErrorCode::SEQ_NOT_REACHED.because(format_args!("the next is {}", log.head())))
+        }
+        _ => Ok(()),
+    }
 }
 
 fn create(log: &mut Log, name: Name) -> Result<NameId, ProtocolError> {
@@ -164,14 +175,7 @@ fn create(log: &mut Log, name: Name) -> Result<NameId, ProtocolError> {
 
 fn revive(log: &mut Log, id: NameId) {
     if named(log, id).has_lapsed {
-        let through = log.head() - 1;
-        let loss = Loss {
-            cause: GapCause::IdleExpiry,
-            is_certain: false,
-            gap_through: through,
-            skip_through: through,
-        };
-        log.change(id, Change::Lost(loss));
+        log.change(id, Change::Lost(Loss::of_all_through(log.head() - 1, GapCause::IdleExpiry)));
     }
 }
 
@@ -219,7 +223,12 @@ fn describe(desk: &Desk, id: NameId) -> Subscription {
     let (is_held, standbys) = desk.holds.occupancy(id);
     Subscription {
         name: named.name.clone(),
-        filters: named.interests.values().map(|one| one.filter.as_str().to_owned()).collect(),
+        filters: named
+            .interests
+            .values()
+            .filter(|one| !one.is_removed)
+            .map(|one| one.filter.as_str().to_owned())
+            .collect(),
         acked_through: named.oldest_needed().unwrap_or(desk.log.head()) - 1,
         backlog_events: named.backlog.events,
         backlog_bytes: named.backlog.bytes,

@@ -31,6 +31,8 @@ pub(super) struct Overdraft {
     acked_bytes: u64,
     moved_at: Instant,
     patience: Duration,
+    /// The least patience while the backlog is far past its limit.
+    deep_patience: Duration,
 }
 
 struct Account {
@@ -51,6 +53,7 @@ impl Overdraft {
             acked_bytes: 0,
             moved_at: now,
             patience: STALL,
+            deep_patience: STALL,
         }
     }
 
@@ -59,9 +62,17 @@ impl Overdraft {
     }
 
     /// A publisher that is refused must ask again within [`STALL`].
-    pub fn admits(&mut self, publisher: Id, now: Instant) -> bool {
+    ///
+    /// A very slow subscriber looks like a handler that keeps stalling, and a flood would earn from
+    /// it. So while the overdraft `is_deep`, each stall must last twice as long as the one before:
+    /// the slow subscriber soon acknowledges within that, and a real handler only has to wait.
+    pub fn admits(&mut self, publisher: Id, is_deep: bool, now: Instant) -> bool {
         self.account(publisher, now).asked_at = now;
-        if now - self.moved_at >= self.patience {
+        if !is_deep {
+            self.deep_patience = STALL;
+        }
+        if now - self.moved_at >= self.patience.max(self.deep_patience) {
+            self.deep_patience = LONGEST_PATIENCE.min(self.deep_patience * 2);
             self.break_stall(now);
         }
         self.account(publisher, now).balance > 0
@@ -127,7 +138,7 @@ mod tests {
         for _ in 0..600_000 {
             now += Duration::from_millis(1);
             for (publisher, bytes) in [(flood, 65_536), (handler, 3_000)] {
-                if overdraft.admits(publisher, now) {
+                if overdraft.admits(publisher, false, now) {
                     overdraft.spend(publisher, bytes, now);
                     admitted[usize::from(publisher == handler)] += bytes;
                 } else if acks_need_handler {
@@ -145,6 +156,23 @@ mod tests {
     fn a_handler_runs_at_nearly_full_speed_and_a_flood_gets_one_batch() {
         let [flood, handler] = admitted(true);
         assert!(flood == 65_536 && handler > 3_000 * 580_000, "{flood} and {handler}");
+    }
+
+    #[test]
+    fn a_very_slow_subscriber_soon_stops_feeding_a_flood_once_the_overdraft_is_deep() {
+        let (flood, mut now) = (Id([0; 16]), Instant::now());
+        let (mut overdraft, mut last_admitted) = (Overdraft::new(1 << 26, now), 0);
+        for tick in 0..6000 {
+            now += Duration::from_millis(100);
+            if tick % 50 == 0 {
+                overdraft.note_acked(100_000, now);
+            }
+            if overdraft.admits(flood, true, now) {
+                overdraft.spend(flood, 65_536, now);
+                last_admitted = tick;
+            }
+        }
+        assert!((1..600).contains(&last_admitted), "{last_admitted}");
     }
 
     #[test]

@@ -44,7 +44,8 @@ impl Quotas {
             let block = (bytes >= quota).then(|| Block {
                 delay: Delay::Backlog(named.name.clone()),
                 filters: Some(named.interests.values().map(|one| one.filter.clone()).collect()),
-                may_overdraw: named.holder.is_present && bytes < quota + quota / 2,
+                may_overdraw: named.holder.is_present,
+                is_deep: bytes >= quota + quota / 4,
             });
             gate.set(Cause::Backlog(id), block);
         }
@@ -81,12 +82,7 @@ fn apply_cap(log: &mut Log, id: NameId) {
         && let Some(cap) = named.max_backlog.filter(|cap| named.backlog.bytes > *cap)
     {
         let through = named.backlog.cut_for(cap);
-        let loss = Loss {
-            cause: GapCause::BacklogCap,
-            is_certain: true,
-            gap_through: through,
-            skip_through: through,
-        };
+        let loss = Loss { is_certain: true, ..Loss::of_all_through(through, GapCause::BacklogCap) };
         log.change(id, Change::Lost(loss));
     }
 }

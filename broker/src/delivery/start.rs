@@ -20,8 +20,6 @@ pub async fn resolve(feed: &Feed, intake: &Intake, start: Start) -> Result<Origi
             let find =
                 move |log: &crate::log::Log| (log.state().timeline.stretch_for(time), log.head());
             match intake.read(find).await? {
-                // What lay there is gone, so it cannot be searched.
-                (Some(near), _) if near < feed.live().horizon.all_before => Origin::At(near),
                 (Some(near), _) => {
                     Origin::At(seek_time(feed, near, time).await.map_err(unreadable)?)
                 }

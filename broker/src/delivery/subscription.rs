@@ -47,7 +47,7 @@ pub struct Subscription {
     bell: Arc<Bell>,
     /// No event below this is wanted, though a batch may begin below it.
     from: u64,
-    /// The subscriber knows of every gap up to this `seq`.
+    /// The subscriber knows of what retention has given up, as far as this `seq`.
     told_through: u64,
     /// Taken from the log, and not yet looked at.
     pieces: VecDeque<Piece>,
@@ -91,7 +91,7 @@ impl Subscription {
         let since = filters.into_iter().map(|(filter, since)| this.add_filter(filter, since));
         let since = since.collect::<Result<_, _>>()?;
         let position = this.position();
-        Ok((this, Subscribed { position, log_replaced: false, since, marks, repeats_through: 0 }))
+        Ok((this, Subscribed { position, replaced_from: None, since, marks, repeats_through: 0 }))
     }
 
     /// Adds a filter from `since`, or else from now on, and returns that `seq`. For a `since` that
@@ -136,12 +136,8 @@ impl Subscription {
                 Piece::Expired { events, seqs } => {
                     return Some(Delivery::Passed { expired: events, through: seqs.end - 1 });
                 }
-                Piece::Missing(gap) if gap.last <= self.told_through => continue,
-                Piece::Missing(gap) => {
-                    let first =
-                        gap.first.max(std::mem::replace(&mut self.told_through, gap.last) + 1);
-                    return Some(Delivery::Gap(Gap { first, ..gap }));
-                }
+                Piece::Missing(gap) if gap.last < self.from => continue,
+                Piece::Missing(gap) => return Some(Delivery::Gap(gap)),
                 Piece::Skipped(seqs) => {
                     self.from = self.from.max(seqs.end);
                     return Some(Delivery::Passed { expired: 0, through: seqs.end - 1 });
@@ -230,13 +226,25 @@ impl Subscription {
         let Loss { cause, is_certain, gap_through, skip_through } =
             self.scope.loss(horizon, &self.filters);
         let first = self.fetched;
-        if gap_through >= first {
+        // Having been told that some topics are gone from a range does not cover the loss of all.
+        let untold_from = if skip_through >= first {
+            first
+        } else {
+            first.max(self.told_through.saturating_add(1))
+        };
+        let last = if gap_through > self.told_through {
+            gap_through
+        } else {
+            gap_through.min(skip_through)
+        };
+        if last >= untold_from {
             self.pieces.push_back(Piece::Missing(Gap {
                 cause,
                 is_certain,
-                first,
-                last: gap_through,
+                first: untold_from,
+                last,
             }));
+            self.told_through = self.told_through.max(last);
         }
         if skip_through >= first {
             self.fetched = skip_through + 1;

@@ -7,7 +7,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::limits::MAX_EPOCHS;
 
-const RANDOM_BITS: u32 = 20;
+const LOG_ID_BITS: u32 = 22;
+
+fn log_id(epoch: Epoch) -> u64 {
+    epoch.0 % (1 << LOG_ID_BITS)
+}
 
 /// Each epoch, with the `seq` at which it took over from the one before.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -22,11 +26,11 @@ pub struct Resumption {
 }
 
 impl Epochs {
-    /// The start time above random bits. The random bits tell two logs apart. The time says which
-    /// of this log's events came after an epoch that it has never heard of.
+    /// The start time, above random bits that are the log's for life. They tell it from other logs.
+    /// The time says which of its events came after an epoch that a restore has made it forget.
     pub fn make_next(&self, now_millis: u64) -> Epoch {
-        let floor = self.current().0 >> RANDOM_BITS;
-        Epoch(now_millis.max(floor + 1) << RANDOM_BITS | fastrand::u64(..1 << RANDOM_BITS))
+        let id = log_id(if self.0.is_empty() { Epoch(fastrand::u64(..)) } else { self.current() });
+        Epoch(now_millis.max((self.current().0 >> LOG_ID_BITS) + 1) << LOG_ID_BITS | id)
     }
 
     pub fn begin(&mut self, epoch: Epoch, first_seq: u64) {
@@ -42,6 +46,9 @@ impl Epochs {
 
     /// `head` is the `seq` after the last one committed.
     pub fn resume(&self, position: Position, head: u64) -> Resumption {
+        if log_id(position.epoch) != log_id(self.current()) {
+            return Resumption { next_seq: 1, has_diverged: true };
+        }
         let is_known = self.0.contains_key(&position.epoch);
         let successor = self.0.range(position.epoch..).nth(is_known.into());
         // Nothing from here on can have been seen under that epoch. If nothing is known of the
@@ -61,18 +68,21 @@ mod tests {
 
     #[test]
     fn a_position_resumes_at_the_first_event_that_it_cannot_have_seen() {
-        let epochs = Epochs([(Epoch(10), 1), (Epoch(20), 101), (Epoch(40), 201)].into());
+        let at = |time: u64| Epoch(time << LOG_ID_BITS);
+        let epochs = Epochs([(at(10), 1), (at(20), 101), (at(40), 201)].into());
+        let foreign = Position { epoch: Epoch(at(30).0 + 1), seq: 150 };
+        assert_eq!(epochs.resume(foreign, 300), Resumption { next_seq: 1, has_diverged: true });
         for (epoch, seq, next_seq, has_diverged, case) in [
             (10, 100, 101, false, "the end of an old run"),
             (40, 250, 251, false, "this run"),
             (20, 230, 201, true, "restored from a backup made during that run"),
             (30, 260, 201, true, "restored from a backup made before that run"),
             (30, 150, 151, true, "the same, while replaying shared history"),
-            (5, 70, 1, true, "a new log"),
-            (50, 70, 1, true, "a log that began under a slow clock"),
+            (5, 70, 1, true, "older than all that is remembered"),
+            (50, 70, 1, true, "restored under a slow clock"),
             (40, u64::MAX, 300, true, "a made-up position"),
         ] {
-            let found = epochs.resume(Position { epoch: Epoch(epoch), seq }, 300);
+            let found = epochs.resume(Position { epoch: at(epoch), seq }, 300);
             assert_eq!(found, Resumption { next_seq, has_diverged }, "{case}");
         }
     }

@@ -53,6 +53,9 @@ impl Log {
         if recovery.torn_bytes > 0 {
             warn!(bytes = recovery.torn_bytes, "cut an unfinished write from the end of the log");
         }
+        if recovery.lost_seal {
+            warn!("the seal is missing or damaged; writing a new one");
+        }
         if recovery.lost_end {
             error!("the end of the log is missing or damaged; subscribers will be told of the gap");
         }

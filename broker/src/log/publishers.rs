@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use hashbrown::HashMap;
 use holdline_protocol::frame::{Id, Receipt};
+use holdline_protocol::limits::MAX_UNSETTLED_BATCHES;
 use serde::{Deserialize, Serialize};
 
 use super::record::Registration;
@@ -27,8 +28,12 @@ pub struct Mark {
     pub number: u64,
     pub doubt_through: u64,
     settled: u64,
+    /// Of the batches up to this number, it cannot say which were stored.
+    vouches_after: u64,
     /// For the batches after `settled`, in order.
     receipts: VecDeque<Receipt>,
+    /// An outbox's earlier receipts that list refusals, which a copy of it has yet to hear of.
+    old_refusals: VecDeque<Receipt>,
     /// The entries in them.
     weight: usize,
     last_active: u64,
@@ -40,14 +45,22 @@ fn weight(receipt: &Receipt) -> usize {
 }
 
 impl Mark {
-    pub fn receipts_after(&self, settled: u64) -> impl ExactSizeIterator<Item = &Receipt> {
-        self.receipts.range(self.receipts.partition_point(|receipt| receipt.number <= settled)..)
+    pub fn receipts_after(&self, settled: u64) -> impl Iterator<Item = &Receipt> {
+        let first = |receipts: &VecDeque<Receipt>| {
+            receipts.partition_point(|receipt| receipt.number <= settled)
+        };
+        [&self.old_refusals, &self.receipts]
+            .map(|receipts| receipts.range(first(receipts)..))
+            .into_iter()
+            .flatten()
     }
 
     /// Whether it can answer for every batch after `settled`. After damage or a restore it cannot.
     pub fn reaches_back_to(&self, settled: u64) -> bool {
-        let settled = settled.max(self.settled);
-        self.number.checked_sub(settled) == Some(self.receipts_after(settled).len() as u64)
+        let kept_after = settled.max(self.settled);
+        settled >= self.vouches_after
+            && self.number.checked_sub(kept_after)
+                == Some(self.receipts_after(kept_after).count() as u64)
     }
 }
 
@@ -61,7 +74,9 @@ impl Publishers {
         self.retire(publisher);
         if self.marks.len() >= MAX_PUBLISHERS {
             // A tenth at once, so that the table needs no order kept up on every batch.
-            let rank = |id: &Id, mark: &Mark| (mark.is_outbox, mark.last_active, *id);
+            let may_return =
+                |mark: &Mark| mark.is_outbox || now.saturating_sub(mark.last_active) < DAY_MILLIS;
+            let rank = |id: &Id, mark: &Mark| (may_return(mark), mark.last_active, *id);
             let mut ranks = Vec::from_iter(self.marks.iter().map(|(id, mark)| rank(id, mark)));
             let (_, &mut cutoff, _) = ranks.select_nth_unstable(MAX_PUBLISHERS / 10);
             self.forget(|id, mark| rank(id, mark) < cutoff);
@@ -69,6 +84,7 @@ impl Publishers {
         let mark = Mark {
             number: settled,
             settled,
+            vouches_after: settled,
             doubt_through,
             is_outbox,
             last_active: now,
@@ -85,7 +101,16 @@ impl Publishers {
         let mark = self.marks.entry(publisher).or_default();
         self.weight -= mark.weight;
         while let Some(old) = mark.receipts.pop_front_if(|old| old.number <= settled) {
-            mark.weight -= weight(&old);
+            if mark.is_outbox && !old.refusals.is_empty() {
+                mark.old_refusals.push_back(old);
+            } else {
+                mark.weight -= weight(&old);
+            }
+        }
+        while mark.old_refusals.len() > MAX_UNSETTLED_BATCHES as usize
+            && let Some(oldest) = mark.old_refusals.pop_front()
+        {
+            (mark.weight, mark.vouches_after) = (mark.weight - weight(&oldest), oldest.number);
         }
         (mark.number, mark.settled, mark.last_active) =
             (receipt.number, settled.max(mark.settled), now);
@@ -149,12 +174,12 @@ mod tests {
         let mut publishers = Publishers::default();
         publishers.register(fresh(u64::MAX, true), 0);
         for number in 1..2 * MAX_PUBLISHERS as u64 {
-            publishers.register(fresh(number, false), number);
+            publishers.register(fresh(number, false), number * 600);
             publishers.note_stored(
                 id(0),
                 number - 1,
                 Receipt { number, ..Receipt::default() },
-                number,
+                number * 600,
             );
             assert!(publishers.marks.len() <= MAX_PUBLISHERS + 1);
         }

@@ -35,6 +35,7 @@ pub fn rebuild_state(reader: &Reader) -> io::Result<(State, bool)> {
                     .any(|one| loss.groups == (one.first_index()..one.first_index() + 1)) => {}
             Entry::Lost(loss) => {
                 error!(seqs = ?loss.seqs, "part of the log is damaged; serving the rest");
+                state.names.note_damage(loss.seqs);
                 lost_state = true;
             }
         }

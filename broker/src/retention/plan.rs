@@ -134,12 +134,11 @@ impl Planner {
     pub fn note_swept(&mut self, log: &mut Log, output: &Segment, seqs: Range<u64>) {
         self.memos.extend(self.started_with.take().map(|memo| (output.first_index(), memo)));
         let mut horizon = log.state().horizon.clone();
-        let all_before = horizon.all_before;
+        // Nothing lies before the oldest segment, even if one is missing there.
+        let clean_before = horizon.all_before.max(log.journal.reader().segments()[0].first_seq());
         for cut in &mut horizon.cuts {
             let then = self.cuts_at_start.cuts.iter().find(|then| then.topics == cut.topics);
-            if let Some(then) =
-                then.filter(|_| seqs.start <= cut.swept_before.max(all_before).max(1))
-            {
+            if let Some(then) = then.filter(|_| seqs.start <= cut.swept_before.max(clean_before)) {
                 cut.swept_before = cut.swept_before.max(seqs.end.min(then.before));
             }
         }

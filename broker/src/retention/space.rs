@@ -76,6 +76,7 @@ impl Space {
             delay: Delay::DiskFull,
             filters: None,
             may_overdraw: used < self.max_bytes && has_any_holder(),
+            is_deep: false,
         });
         self.gate.set(Cause::Log, block);
 
@@ -114,7 +115,8 @@ impl Space {
         } else {
             info!("the disk has room again");
         }
-        let block = Block { delay: Delay::DiskFull, filters: None, may_overdraw: false };
+        let block =
+            Block { delay: Delay::DiskFull, filters: None, may_overdraw: false, is_deep: false };
         self.gate.set(Cause::Device, is_full.then_some(block));
     }
 }

@@ -36,13 +36,13 @@ impl<'a> Holder<'a> {
         marks: Marks,
         filters: Vec<(Filter, Option<u64>)>,
     ) -> Result<Self, LinkError> {
-        let Hold { name, claim, has_stood_by } = hold;
+        let Hold { name, claim, stood_by_at } = hold;
         let application = Application {
             name: name.try_into()?,
             claim,
             lease,
             origin,
-            has_stood_by,
+            stood_by_at,
             marks,
             filters,
         };
@@ -91,10 +91,11 @@ impl<'a> Holder<'a> {
                 () = context.stopping.cancelled() => return Err(context.reason_to_stop()),
                 notice = self.notice() => match notice? {
                     Notice::Granted(grant) => return Ok(*grant),
-                    _ => {
-                        answer = BrokerFrame::StandingBy;
+                    Notice::StandingBy { last_acked } => {
+                        answer = BrokerFrame::StandingBy { last_acked };
                         link.send(answer.clone());
                     }
+                    _ => unreachable!("a seat is told nothing else before it is granted"),
                 },
                 pumped = link.pump(link.unsent_bytes() < UNREAD_REPLY_BYTES) => {
                     if pumped? == Pumped::Heard {

@@ -9,7 +9,7 @@ use holdline_protocol::error::{ErrorCode, ProtocolError};
 use holdline_protocol::frame::{Ack, BrokerFrame, ClientFrame, Subscribe, Subscribed};
 use holdline_protocol::limits::{MAX_ACKED_RANGES, MAX_BROKER_FRAME_BYTES};
 use holdline_protocol::link::Pumped;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::holder::Holder;
 use super::{Context, Link, lease_ran_out, out_of_turn, parse_filter, with_progress};
@@ -59,8 +59,11 @@ pub(super) async fn serve(
             with_progress(link, dead_after, opening).await??
         }
     };
-    let log_replaced = matches!(origin, Origin::Resume { log_replaced: true, .. });
-    link.send(BrokerFrame::Subscribed(Subscribed { log_replaced, ..subscribed }));
+    let replaced_from = match origin {
+        Origin::Resume { next_seq, log_replaced: true } => Some(next_seq),
+        _ => None,
+    };
+    link.send(BrokerFrame::Subscribed(Subscribed { replaced_from, ..subscribed }));
 
     let mut session = Session {
         link,
@@ -96,7 +99,10 @@ impl Session<'_> {
                     if self.is_paused {
                         lease.as_mut().reset(Instant::now() + dead_after);
                     }
-                    self.follow(notice?)?;
+                    match notice? {
+                        Notice::Left => break,
+                        notice => self.follow(notice)?,
+                    }
                 }
                 pumped = self.link.pump(unsent < MAX_UNSENT_BYTES && !self.is_paused) => {
                     if pumped? == Pumped::Heard {
@@ -107,6 +113,9 @@ impl Session<'_> {
                 () = &mut lease, if !self.is_paused => return Err(lease_ran_out()),
             }
         }
+        self.link.send(BrokerFrame::Done);
+        let _ = timeout(dead_after, self.link.close()).await;
+        Ok(())
     }
 
     fn next_frame(&mut self) -> Result<Option<ClientFrame>, LinkError> {
@@ -173,11 +182,6 @@ impl Session<'_> {
                 let since = self.subscription.add_filter(filter, Some(since))?;
                 self.link.send(BrokerFrame::FilterAdded { since });
                 self.is_paused = false;
-            }
-            Notice::Left => {
-                self.link.send(BrokerFrame::Done);
-                // It goes on only to see the client close.
-                (self.credit, self.is_paused) = (i64::MIN, false);
             }
             _ => return Err(ErrorCode::SUPERSEDED.into()),
         }

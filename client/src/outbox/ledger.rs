@@ -9,7 +9,7 @@ use std::io;
 use std::ops::Range;
 
 use bytes::Bytes;
-use holdline_journal::{Entry, Reader};
+use holdline_journal::{Entry, Reader, Recovery};
 use holdline_protocol::control;
 use holdline_protocol::error::ErrorCode;
 use serde::{Deserialize, Serialize};
@@ -29,7 +29,7 @@ pub(super) enum Record {
     /// `events_before` makes the count exact although `seq`s skip.
     Batch { label: Label, events_before: u64 },
     /// The broker has answered for all before this place.
-    Settled { through: Mark, rejected: Vec<Rejection>, damaged: u64 },
+    Settled { through: Mark, rejected: Vec<Rejection>, found_damage: bool },
     /// The rejected events below this `seq` have been retried or discarded.
     Cleared { before: u64 },
 }
@@ -55,7 +55,7 @@ pub(super) struct Ledger {
     /// In order.
     pub rejected: Vec<Rejection>,
     rejected_events: u64,
-    damaged: u64,
+    pub is_damaged: bool,
 }
 
 pub(super) fn decode(stored: &holdline_journal::Record) -> io::Result<(Record, Bytes)> {
@@ -70,19 +70,28 @@ pub(super) fn decode(stored: &holdline_journal::Record) -> io::Result<(Record, B
 }
 
 impl Ledger {
-    /// A record that damage has taken costs at most a resend, which the broker recognises.
-    pub fn rebuild(reader: &Reader) -> io::Result<Self> {
+    /// Also says whether it met damage.
+    pub fn rebuild(reader: &Reader, recovery: &Recovery) -> io::Result<(Self, bool)> {
         let (checkpoint, mut cursor) = reader.newest_snapshot(|first| match decode(first)?.0 {
             Record::Checkpoint(_, ledger) => Ok(Some(ledger)),
             _ => Ok(None),
         })?;
         let mut ledger = checkpoint.unwrap_or_default();
+        let mut has_met_loss = false;
         while let Some(entry) = cursor.read()? {
-            if let Entry::Record(stored) = entry {
-                ledger.apply(decode(&stored)?.0, stored.span);
+            let Entry::Record(stored) = entry else {
+                has_met_loss = true;
+                continue;
+            };
+            match decode(&stored)?.0 {
+                // The lost record may have listed refusals. A resend hears them again.
+                Record::Settled { .. } if has_met_loss => {}
+                record => ledger.apply(record, stored.span),
             }
         }
-        Ok(ledger)
+        let found_damage = has_met_loss || recovery.lost_end;
+        ledger.is_damaged |= found_damage;
+        Ok((ledger, found_damage))
     }
 
     pub fn apply(&mut self, record: Record, span: u32) {
@@ -91,10 +100,10 @@ impl Ledger {
             Record::Batch { events_before, .. } => {
                 self.written_events = events_before + u64::from(span)
             }
-            Record::Settled { through, rejected, damaged } => {
+            Record::Settled { through, rejected, found_damage } => {
                 (self.settled, self.written_events) =
                     (through, self.written_events.max(through.events));
-                self.damaged += damaged;
+                self.is_damaged |= found_damage;
                 for new in rejected {
                     self.rejected_events += new.seqs.end - new.seqs.start;
                     match self.rejected.last_mut() {
@@ -119,7 +128,7 @@ impl Ledger {
                         before - std::mem::replace(&mut first.seqs.start, before);
                 }
                 if before == u64::MAX {
-                    self.damaged = 0;
+                    self.is_damaged = false;
                 }
             }
         }
@@ -134,6 +143,6 @@ impl Ledger {
 
     pub fn status(&self, bytes: u64) -> OutboxStatus {
         let events = self.written_events.saturating_sub(self.settled.events);
-        OutboxStatus { events, rejected: self.rejected_events, damaged: self.damaged, bytes }
+        OutboxStatus { events, rejected: self.rejected_events, is_damaged: self.is_damaged, bytes }
     }
 }

@@ -18,8 +18,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use holdline_journal::Reader;
 use holdline_journal::storage::{DiskStorage, Storage};
+use holdline_journal::{Entry, Reader, Sieve};
 use tokio::sync::{mpsc, oneshot, watch};
 
 use self::ledger::Ledger;
@@ -62,8 +62,8 @@ pub struct OutboxStatus {
     pub events: u64,
     /// Events that the broker refused. They stay until they are retried or discarded.
     pub rejected: u64,
-    /// Places where damage to the disk has taken events, since the last discard.
-    pub damaged: u64,
+    /// Whether damage to the disk may have taken events, since the last discard.
+    pub is_damaged: bool,
     /// The size of its files, which is what its limit counts.
     pub bytes: u64,
 }
@@ -104,7 +104,7 @@ impl Outbox {
         self.run(Worker::retry_rejected).await
     }
 
-    /// Deletes the rejected events and the count of damage, and counts the events.
+    /// Deletes the rejected events and the note of damage, and counts the events.
     ///
     /// Cancel safety: a cancelled call may still be carried out.
     pub async fn discard_rejected(&self) -> Result<u64, Error> {
@@ -112,15 +112,29 @@ impl Outbox {
     }
 
     /// What the outbox in `directory` holds, with its oldest rejected events, up to `most`. It
-    /// blocks, changes nothing, and works while a publisher uses the outbox.
+    /// blocks while it verifies the events, changes nothing, and works while a publisher uses the outbox.
     pub fn inspect(
         directory: &Path,
         most: usize,
     ) -> Result<(OutboxStatus, Vec<RejectedEvent>), Error> {
-        let look = || {
-            let (reader, _) = Reader::inspect(Arc::new(existing(directory)?))?;
-            let ledger = Ledger::rebuild(&reader)?;
-            Ok((ledger.status(reader.bytes()), rejected::list(&reader, &ledger, most)?))
+        let look = || loop {
+            let storage = Arc::new(existing(directory)?);
+            let (reader, recovery) = Reader::inspect(storage.clone())?;
+            let (mut ledger, _) = Ledger::rebuild(&reader, &recovery)?;
+            let oldest =
+                ledger.rejected.first().map_or(ledger.settled.seq, |first| first.seqs.start);
+            let mut cursor = reader.cursor_at(oldest.max(1));
+            while let Some(entry) = cursor.read()? {
+                ledger.is_damaged |=
+                    matches!(entry, Entry::Lost(loss) if ledger.may_need(&loss.seqs));
+            }
+            let rejected = rejected::list(&reader, &ledger, most)?;
+            // A file that the publisher has tidied away meanwhile would look like damage.
+            if !ledger.is_damaged
+                || reader.segments().iter().all(|one| storage.open(&one.name()).is_ok())
+            {
+                return Ok((ledger.status(reader.bytes()), rejected));
+            }
         };
         look().map_err(Error::Outbox)
     }

@@ -33,6 +33,8 @@ pub(super) struct Found {
 #[derive(Default)]
 pub(super) struct Walk {
     cursor: Option<Cursor>,
+    /// Some rejected event could not be read.
+    pub has_met_damage: bool,
 }
 
 impl Walk {
@@ -48,7 +50,11 @@ impl Walk {
                 .read()?
             {
                 Some(Entry::Record(stored)) if stored.span > 0 => stored,
-                Some(_) => continue,
+                Some(Entry::Lost(loss)) => {
+                    self.has_met_damage |= ledger.rejection_within(&loss.seqs).is_some();
+                    continue;
+                }
+                Some(Entry::Record(_)) => continue,
                 None => return Ok(None),
             };
             let batch = Batch::parse(decode(&stored)?.1).map_err(io::Error::other)?;

@@ -27,7 +27,9 @@ const MAX_REJECTIONS: usize = 1_000_000;
 pub(crate) struct Store {
     pub(super) journal: Journal,
     pub(super) ledger: Ledger,
-    pub(super) max_bytes: u64,
+    /// When it was opened.
+    pub found_damage: bool,
+    max_bytes: u64,
     pub(super) segment_bytes: u64,
     /// The size of all but the newest segment.
     pub(super) older_bytes: u64,
@@ -45,9 +47,11 @@ impl Store {
             return Err(Error::Setting("an outbox's limit must be at least 1 MiB"));
         }
         let open = || {
-            let (journal, _) = Journal::open(storage)?;
+            let (journal, recovery) = Journal::open(storage)?;
+            let (ledger, found_damage) = Ledger::rebuild(journal.reader(), &recovery)?;
             let mut store = Self {
-                ledger: Ledger::rebuild(journal.reader())?,
+                ledger,
+                found_damage,
                 older_bytes: journal.reader().bytes(),
                 journal,
                 max_bytes,

@@ -42,8 +42,8 @@ pub(super) struct Worker {
     loaded: VecDeque<(u64, Mark)>,
     next_to_load: u64,
     cursor: Option<Cursor>,
-    /// Damaged places that the ledger does not yet count.
-    damaged: u64,
+    /// Damage that the ledger does not yet have.
+    found_damage: bool,
     /// What the pending group holds.
     written: Vec<(Label, Packed, u64, Mark)>,
     settling: usize,
@@ -65,7 +65,7 @@ pub(crate) fn start(store: Store, shared: Arc<Shared>) -> Outbox {
         loaded: VecDeque::new(),
         next_to_load: seq.max(1),
         cursor: None,
-        damaged: 0,
+        found_damage: false,
         written: Vec::new(),
         settling: 0,
         base_events: events,
@@ -148,11 +148,21 @@ impl Worker {
         self.store.lacks_room = taken > stored && room == 0;
         while (self.store.journal.pending_bytes() as u64) < room {
             let Some(packed) = self.shared.lock().buffer.pass_on(true) else { break };
-            let label = self.take_label();
-            let seq = self.store.append_batch(label, packed.count, &packed.bytes);
-            self.written.push((label, packed, seq, self.end_mark()));
+            self.write(packed);
         }
         Ok(())
+    }
+
+    fn write(&mut self, packed: Packed) {
+        let label = self.take_label();
+        let seq = self.store.append_batch(label, packed.count, &packed.bytes);
+        self.written.push((label, packed, seq, self.end_mark()));
+    }
+
+    fn note_damage(&mut self) {
+        error!("part of the outbox is damaged, and the events there are lost; sending the rest");
+        self.found_damage = true;
+        self.shared.lock().unreported = Some(Error::OutboxDamaged);
     }
 
     /// A batch leaves the window only once this is durable. Until then the broker keeps its
@@ -178,7 +188,7 @@ impl Worker {
             }
             self.settling = answered;
             self.loaded[answered - 1].1
-        } else if (self.damaged > 0 || self.store.status().events > 0)
+        } else if (self.found_damage || self.store.status().events > 0)
             && self.loaded.is_empty()
             && self.next_to_load >= self.store.journal.next_seq()
         {
@@ -188,8 +198,9 @@ impl Worker {
             return;
         };
         drop(locked);
-        let (damaged, before) = (std::mem::take(&mut self.damaged), self.store.ledger.settled.seq);
-        self.store.append(Record::Settled { through, rejected, damaged }, 0, &[]);
+        let (found_damage, before) =
+            (std::mem::take(&mut self.found_damage), self.store.ledger.settled.seq);
+        self.store.append(Record::Settled { through, rejected, found_damage }, 0, &[]);
         self.needs_tidying |= self.store.has_settled_segment(before);
     }
 
@@ -257,11 +268,7 @@ impl Worker {
                 Some(Entry::Lost(loss)) if !loss.seqs.is_empty() => {}
                 _ => continue,
             }
-            error!(
-                "part of the outbox is damaged, and the events there are lost; sending the rest"
-            );
-            self.damaged += 1;
-            self.shared.lock().unreported = Some(Error::OutboxDamaged);
+            self.note_damage();
         }
         self.shared.for_driver.notify_one();
         Ok(self.next_to_load > before)
@@ -280,14 +287,23 @@ impl Worker {
                 builder.push(&draft, slot.time).map_err(io::Error::other)?;
             }
             let again = builder.finish().expect("there was a rejected event");
+            // Callers count on events being stored in the order taken, so those that wait go first.
+            let mut locked = self.shared.lock();
+            let waiting = Vec::from_iter(std::iter::from_fn(|| locked.buffer.pass_on(true)));
+            locked.taken += u64::from(again.count());
+            drop(locked);
+            waiting.into_iter().for_each(|packed| self.write(packed));
             let label = self.take_label();
             self.store.append_batch(label, again.count(), again.bytes());
             self.store.append(Record::Cleared { before: end_seq }, 0, &[]);
-            self.shared.lock().taken += u64::from(again.count());
             retried += u64::from(again.count());
             if self.store.journal.pending_bytes() as u64 >= GROUP_BYTES {
                 self.store.journal.commit()?;
             }
+        }
+        if walk.has_met_damage {
+            self.note_damage();
+            self.store.append(Record::Cleared { before: self.store.ledger.settled.seq }, 0, &[]);
         }
         self.needs_tidying = true;
         self.store.journal.commit().map(|()| retried)

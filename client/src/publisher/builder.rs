@@ -121,7 +121,10 @@ impl PublisherBuilder {
             taken: backlog,
             stored: backlog,
             answered: 0,
-            unreported: None,
+            unreported: store
+                .as_ref()
+                .filter(|store| store.found_damage)
+                .map(|_| Error::OutboxDamaged),
             is_closed: false,
             has_stopped: false,
             outbox_failure: None,

@@ -146,7 +146,7 @@ impl Driver {
             }
             // Receipts that an earlier connection lost.
             (BrokerFrame::Confirm(receipt), Stage::Registering { publisher, receipts })
-                if receipts < MAX_UNSETTLED_BATCHES =>
+                if receipts < 2 * MAX_UNSETTLED_BATCHES =>
             {
                 locked.window.note_receipt(publisher, receipt);
                 Stage::Registering { publisher, receipts: receipts + 1 }

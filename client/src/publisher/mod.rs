@@ -152,7 +152,7 @@ impl Publisher {
             .run(shared.until(|locked| locked.stored >= target || locked.has_stopped))
             .await;
         let locked = shared.lock();
-        if locked.stored < target { Err(locked.in_doubt()) } else { Ok(()) }
+        if locked.stored < target { Err(locked.in_doubt(true)) } else { Ok(()) }
     }
 
     /// Takes no more events through any clone, flushes, and disconnects. Past a deadline it gives
@@ -263,7 +263,7 @@ impl Publisher {
     }
 
     fn unanswered(&self, locked: &Locked) -> Error {
-        self.rejection().unwrap_or_else(|| locked.in_doubt())
+        self.rejection().unwrap_or_else(|| locked.in_doubt(self.handle.shared.has_outbox))
     }
 
     fn why_closed(&self, locked: &Locked) -> Error {

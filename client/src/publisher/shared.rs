@@ -113,9 +113,14 @@ impl Locked {
         self.taken - self.answered
     }
 
-    pub fn in_doubt(&self) -> Error {
+    pub fn in_doubt(&self, has_outbox: bool) -> Error {
+        let not_in_outbox = if has_outbox { self.taken - self.stored } else { 0 };
         let events = self.unconfirmed();
-        Error::Unconfirmed { events, unsent: events.saturating_sub(self.window.sent_events()) }
+        Error::Unconfirmed {
+            events,
+            unsent: events.saturating_sub(self.window.sent_events()),
+            not_in_outbox,
+        }
     }
 }
 

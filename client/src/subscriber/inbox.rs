@@ -95,8 +95,8 @@ impl Inbox {
         let cost = frame.cost();
         match (frame, asked.subscribe, self.wanted.start) {
             (BrokerFrame::Progress(_), ..) => {}
-            (BrokerFrame::StandingBy, Some(_), _) => {
-                (asked.is_standing_by, self.wanted.has_stood_by) = (true, true);
+            (BrokerFrame::StandingBy { last_acked }, Some(_), _) => {
+                (asked.is_standing_by, self.wanted.stood_by_at) = (true, Some(last_acked));
                 self.end_tenure();
                 registered(Role::Standby);
             }
@@ -109,9 +109,10 @@ impl Inbox {
                 self.hand_over(Item::Events(delivered.into()), cost);
             }
             (BrokerFrame::Gap(gap), None, _) => {
-                self.wanted.marks.told_through = self.wanted.marks.told_through.max(gap.last);
                 if gap.cause == GapCause::Damage {
                     self.wanted.advance(gap.last);
+                } else {
+                    self.wanted.marks.told_through = self.wanted.marks.told_through.max(gap.last);
                 }
                 let ticket =
                     self.acks.as_mut().map(|acks| acks.issue(gap.first, 1, [0].into_iter()));
@@ -158,7 +159,7 @@ impl Inbox {
         subscribed: Subscribed,
         changes: u64,
     ) -> Result<(), Fault> {
-        let Subscribed { position, log_replaced, since, marks, repeats_through } = subscribed;
+        let Subscribed { position, replaced_from, since, marks, repeats_through } = subscribed;
         (asked.subscribe, asked.is_standing_by, asked.repeats_through) =
             (None, false, repeats_through);
         if marks.tenure != self.wanted.marks.tenure {
@@ -167,8 +168,7 @@ impl Inbox {
         }
         self.acks.iter().for_each(|acks| acks.set_in_doubt(false));
         (self.wanted.start, self.wanted.marks) = (Start::After(position), marks);
-        if log_replaced {
-            let first = position.seq.saturating_add(1);
+        if let Some(first) = replaced_from {
             let gap =
                 Gap { cause: GapCause::LogReplaced, first, last: u64::MAX, is_certain: false };
             self.hand_over(Item::Gap(gap, None), 0);

@@ -24,7 +24,7 @@ pub(super) struct Wanted {
     pub filter_changes: u64,
     pub marks: Marks,
     pub name: Option<Name>,
-    pub has_stood_by: bool,
+    pub stood_by_at: Option<u64>,
     /// The prefetch that is not taken up by items that wait for the application.
     pub credit: i64,
     /// An overdraft from before this connection, which the broker knows nothing of.
@@ -34,7 +34,7 @@ pub(super) struct Wanted {
 impl Wanted {
     pub fn subscribe(&mut self, claim: Claim) -> ClientFrame {
         self.debt = (-self.credit).max(0) as u32;
-        let has_stood_by = self.has_stood_by;
+        let stood_by_at = self.stood_by_at;
         ClientFrame::Subscribe(Subscribe {
             start: self.start,
             filters: self
@@ -47,7 +47,7 @@ impl Wanted {
             hold: self.name.as_ref().map(|name| Hold {
                 name: name.as_str().into(),
                 claim,
-                has_stood_by,
+                stood_by_at,
             }),
         })
     }

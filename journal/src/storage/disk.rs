@@ -8,7 +8,7 @@ use bytes::Bytes;
 
 use super::{AlignedBuffer, BLOCK_BYTES, File, Storage};
 
-const LOCK_FILE: &str = "lock";
+const LOCK_FILE: &str = "holdline.lock";
 
 /// A directory cannot be used.
 #[derive(Debug, thiserror::Error)]

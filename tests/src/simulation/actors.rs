@@ -8,7 +8,7 @@ use fastrand::Rng;
 use holdline_client::{Error, Event, Message, Publisher, Start, Subscriber, SubscriberBuilder};
 use tokio::time::sleep;
 
-use super::history::{History, KEYED, Sighting, Tag};
+use super::history::{History, KEYED, PUBLISHERS, Sighting, Tag};
 
 pub const EVENTS: &str = "events/#";
 
@@ -16,7 +16,7 @@ pub const EVENTS: &str = "events/#";
 #[derive(Default)]
 pub struct World {
     pub history: RefCell<History>,
-    pub counts: [Cell<u32>; 3],
+    pub counts: [Cell<u32>; PUBLISHERS],
     /// The faults are over, and publishers are to finish.
     pub is_ending: Cell<bool>,
 }
@@ -56,6 +56,7 @@ pub async fn publish(
 ) -> Result<(), Error> {
     let count = &world.counts[usize::from(index)];
     let has_outbox = publisher.outbox().is_some();
+    world.history.borrow_mut().run_starts.insert((index, count.get()));
     while !world.is_ending.get() {
         let mut burst = Vec::new();
         for _ in 0..random.u8(..8) {
@@ -71,6 +72,10 @@ pub async fn publish(
             && !matches!(publisher.publish("$sys/forbidden", "").await, Err(Error::Refused { .. }))
         {
             world.surprise("a forbidden event was not refused");
+        }
+        if let Some(outbox) = publisher.outbox().filter(|_| random.u8(..20) == 0) {
+            // They are refused again, so their number must not change.
+            let _ = outbox.retry_rejected().await;
         }
         let (tag, last) = if random.u8(..5) == 0 {
             let tag = (KEYED, random.u32(..40));
@@ -100,7 +105,13 @@ pub async fn make_noise(
     mut random: Rng,
 ) -> Result<(), Error> {
     while !world.is_ending.get() {
-        publisher.publish("noise", vec![7; random.usize(..50_000)]).await?;
+        let noise = Message::new(
+            ["noise/brief", "noise/long"][random.usize(..2)],
+            vec![7; random.usize(..50_000)],
+        );
+        publisher
+            .publish_message(&if random.u8(..50) == 0 { noise.retain() } else { noise })
+            .await?;
         pause(&mut random, 60).await;
     }
     publisher.close().await

@@ -7,7 +7,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use futures_util::FutureExt;
 use holdline_broker::{Broker, Config, Listener};
-use holdline_client::{Error, NewSubscription, Publisher, Subscriber, Subscriptions};
+use holdline_client::{Error, NewSubscription, Publisher, Start, Subscriber, Subscriptions};
 use holdline_journal::storage::SimulatedDisk;
 use tokio::sync::mpsc;
 use tokio::task::{JoinHandle, LocalSet, spawn_local};
@@ -75,14 +75,15 @@ pub async fn run(seed: u64, sabotage: Sabotage) -> History {
         processes: Vec::new(),
         random,
     };
-    stage.world.history.borrow_mut().may_have_gaps = is_tight;
     stage.disk.leave_free(Some(1 << 30));
     stage.outbox_disk.leave_free(Some(1 << 30));
 
     let play = async {
         stage.set_up(is_tight).await?;
-        if sabotage == Sabotage::NoSync {
-            stage.disk.ignore_syncs();
+        match sabotage {
+            Sabotage::NoSync => stage.disk.ignore_syncs(),
+            Sabotage::NoOutboxSync => stage.outbox_disk.ignore_syncs(),
+            _ => {}
         }
         let end = Instant::now() + FAULTS_FOR;
         while Instant::now() < end {
@@ -122,6 +123,7 @@ impl Stage {
     async fn start_broker(&mut self) {
         let config =
             Config::storage(Arc::new(self.disk.clone())).max_disk(self.max_disk).clock(clock);
+        let config = config.retention_rule("noise/brief".parse().unwrap(), Duration::from_secs(2));
         // A failing or full disk may stop it from starting. The next fault's turn tries again.
         let Ok(broker) = Broker::open(config).await else { return };
         let (sender, connections) = mpsc::channel(64);
@@ -279,8 +281,12 @@ impl Stage {
         let host = self.host(CancellationToken::new());
         let last = Publisher::builder(URL).network(host.clone()).clock(clock).connect().await?;
         let end = last.publish("events/even/end", [9, 0, 0, 0, 0]).await?;
-        let mut audit =
-            Subscriber::builder(URL).network(host).filter(EVENTS).name("audit").connect().await?;
+        let mut audit = Subscriber::builder(URL)
+            .network(host.clone())
+            .filter(EVENTS)
+            .name("audit")
+            .connect()
+            .await?;
         while self.world.history.borrow().log.last().map(|one| one.seq) != end {
             let event = audit.next().await.unwrap_or(Err(Error::Closed))?;
             self.world.history.borrow_mut().log.push(sighting(&event));
@@ -293,8 +299,32 @@ impl Stage {
                 .iter()
                 .all(|seen| seen.last().map(|one| one.seq) == end);
             if has_ended && history.acked_by_workers.len() >= history.log.len() {
-                return Ok(());
+                break;
             }
         }
+        let oldest = Subscriber::builder(URL)
+            .network(host.clone())
+            .from(Start::Beginning)
+            .start()?
+            .subscribed()
+            .await?;
+        self.world.history.borrow_mut().removed_through = oldest.seq;
+
+        // Every acknowledgement reaches the broker, and none is forgotten.
+        let subscriptions = Subscriptions::new(URL).network(host);
+        let has_backlog = async || {
+            Ok::<_, Error>(subscriptions.list().await?.iter().any(|one| one.backlog_events > 0))
+        };
+        while has_backlog().await? {
+            sleep(millis(100)).await;
+        }
+        drop(audit);
+        self.processes.iter().for_each(|process| process.dead.cancel());
+        self.crash_broker(self.disk.after_power_loss()).await;
+        self.start_broker().await;
+        if has_backlog().await? {
+            self.world.surprise("acknowledgements were forgotten");
+        }
+        Ok(())
     }
 }

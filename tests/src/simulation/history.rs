@@ -8,6 +8,8 @@ use holdline_client::Position;
 /// A publisher, and its count of events. The count goes on across its runs.
 pub type Tag = (u8, u32);
 
+pub const PUBLISHERS: usize = 3;
+
 /// The publisher of events that carry an idempotency key. Any of the real ones may send those.
 pub const KEYED: u8 = u8::MAX;
 
@@ -30,7 +32,10 @@ pub struct History {
     /// By a subscriber with no name, which never crashed. It wants the events of even count.
     pub(super) running: Vec<Sighting>,
     pub(super) running_gaps: Vec<RangeInclusive<u64>>,
-    pub(super) may_have_gaps: bool,
+    /// How far retention had got by the end.
+    pub(super) removed_through: u64,
+    /// The first event of each run of each publisher.
+    pub(super) run_starts: BTreeSet<Tag>,
     /// By each run of the two workers that share a name.
     pub(super) workers: Vec<Vec<Sighting>>,
     pub(super) acked_by_workers: BTreeSet<u64>,
@@ -53,9 +58,17 @@ impl History {
         self.log.len()
     }
 
+    /// The events that reached a worker with no mark on them.
+    pub fn unmarked(&self) -> usize {
+        self.workers.iter().flatten().filter(|one| !one.is_marked).count()
+    }
+
     pub(super) fn check(&self) -> Result<(), String> {
         self.check_seqs()?;
-        self.check_log()?;
+        // A run that was cut short has no log to check.
+        if !self.log.is_empty() {
+            self.check_log()?;
+        }
         require(self.surprises.is_empty(), || format!("unexpected: {:?}", self.surprises))?;
         self.check_running()?;
         self.check_workers()?;
@@ -92,6 +105,14 @@ impl History {
                 format!("reordered: {tag:?}")
             })?;
         }
+        for tag in seqs
+            .keys()
+            .filter(|tag| usize::from(tag.0) < PUBLISHERS && !self.run_starts.contains(tag))
+        {
+            require(seqs.contains_key(&(tag.0, tag.1 - 1)), || {
+                format!("lost: the event before {tag:?}")
+            })?;
+        }
         self.promised.iter().try_for_each(|(tag, told)| {
             let is_there = seqs.get(tag).is_some_and(|seq| told.is_none_or(|told| told == *seq));
             require(is_there, || format!("lost: {tag:?}, confirmed as {told:?}"))
@@ -99,7 +120,7 @@ impl History {
     }
 
     fn check_running(&self) -> Result<(), String> {
-        require(self.may_have_gaps || self.running_gaps.is_empty(), || {
+        require(self.running_gaps.iter().all(|gap| *gap.end() <= self.removed_through), || {
             format!("false gaps: {:?}", self.running_gaps)
         })?;
         let mut seen = self.running.iter().peekable();

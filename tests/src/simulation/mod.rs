@@ -13,6 +13,7 @@ mod history;
 mod network;
 
 use std::cell::Cell;
+use std::panic::AssertUnwindSafe;
 use std::sync::Once;
 use std::time::{Duration, SystemTime};
 
@@ -27,6 +28,8 @@ pub enum Sabotage {
     None,
     /// The broker's syncs do nothing.
     NoSync,
+    /// The outbox's syncs do nothing.
+    NoOutboxSync,
     /// The broker meets each publisher's connection as a stranger's.
     NoDeduplication,
 }
@@ -55,10 +58,13 @@ pub fn simulate(seed: u64, sabotage: Sabotage) -> Result<History, String> {
     fastrand::seed(seed);
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
-    let history = runtime.unwrap().block_on(async {
+    let run = async {
         BEGAN.set(Some(Instant::now()));
         faults::run(seed, sabotage).await
-    });
-    let verdict = if HAS_PANICKED.get() { Err("a task panicked".into()) } else { history.check() };
-    verdict.map(|()| history).map_err(|fault| format!("seed {seed}: {fault}"))
+    };
+    match std::panic::catch_unwind(AssertUnwindSafe(|| runtime.unwrap().block_on(run))) {
+        Ok(history) if !HAS_PANICKED.get() => history.check().map(|()| history),
+        _ => Err("something panicked".into()),
+    }
+    .map_err(|fault| format!("seed {seed}: {fault}"))
 }

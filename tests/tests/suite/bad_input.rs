@@ -99,7 +99,7 @@ async fn mangled_conversations_never_panic_the_broker_or_poison_the_log() {
         let hold = random.bool().then(|| Hold {
             name: format!("n{}", seed % 7),
             claim,
-            has_stood_by: false,
+            stood_by_at: None,
         });
         let subscribe = Subscribe {
             start,

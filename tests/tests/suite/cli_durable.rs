@@ -34,7 +34,12 @@ async fn sub_under_a_name_goes_on_where_it_stopped_and_subscriptions_manages_it(
     run(&["subscriptions", "seek", "n", "2"]).await.success();
     assert_eq!(text(run(&two).await), "2\n3\n");
 
-    for giving_up in [&["seek", "n", "now"][..], &["remove-filter", "n", "a/#"], &["delete", "n"]] {
+    for giving_up in [
+        &["seek", "n", "now"][..],
+        &["remove-filter", "n", "a/#"],
+        &["delete", "n"],
+        &["create", "n", "a/#", "--max-backlog", "1B"],
+    ] {
         run(&[&["subscriptions"], giving_up].concat()).await.failure(&["unacknowledged", "--yes"]);
     }
     run(&["subscriptions", "create", "n", "a", "--max-backlog", "0"])
@@ -149,5 +154,5 @@ async fn the_config_file_sets_retention_rules_as_saved_on_windows_and_names_its_
     tokio::time::sleep(millis(1000)).await;
     let mut subscriber = Subscriber::builder(&url).filter("#").from(Start::Seq(1)).start().unwrap();
     expect_gap(&mut subscriber, GapCause::Retention).await;
-    assert!(scratch.path().join("log/seal").exists());
+    assert!(scratch.path().join("log/holdline.seal").exists());
 }

@@ -23,6 +23,12 @@ fn segments(disk: &SimulatedDisk) -> Vec<String> {
         .collect()
 }
 
+#[expect(clippy::ptr_arg, reason = "it is given as a callback")]
+fn flip_a_bit_among_nines(bytes: &mut Vec<u8>) {
+    let at = bytes.windows(99).position(|window| window == [9; 99]).unwrap();
+    bytes[at] ^= 1;
+}
+
 async fn broker_command(arguments: &[&str], data: &Path) -> Ran {
     run("holdline-broker", &[arguments, &["--data", data.to_str().unwrap()]].concat(), b"").await
 }
@@ -84,10 +90,7 @@ async fn damaged_bytes_are_kept_aside_when_retention_reaches_them() {
     let publisher = broker.publisher().await;
     publisher.publish("quiet", [9; 2000]).await.unwrap();
     let victim = segments(&disk).remove(0);
-    disk.damage(&victim, |bytes| {
-        let at = bytes.windows(99).position(|window| window == [9; 99]).unwrap();
-        bytes[at] = 0;
-    });
+    disk.damage(&victim, flip_a_bit_among_nines);
     store(&publisher, 0..10_000, 1000).await;
 
     assert!(disk.open(&format!("{victim}.damaged")).is_ok());
@@ -95,6 +98,41 @@ async fn damaged_bytes_are_kept_aside_when_retention_reaches_them() {
     let broker = Embedded::start_at(&broker.stop().await, on(&disk)).await;
     let gap = expect_gap(&mut broker.named("n", "quiet", Start::Now).await, GapCause::Damage).await;
     assert_eq!((gap.first, gap.last), (1, 1));
+}
+
+#[tokio::test]
+async fn an_event_lost_from_the_newest_segment_is_still_a_gap_after_retention_has_passed_it() {
+    let disk = SimulatedDisk::new(0);
+    let config = on(&disk).max_disk(4 << 20);
+    let broker = Embedded::start(config.clone()).await;
+    broker.subscriptions().create(NewSubscription::new("n").filter("quiet")).await.unwrap();
+    broker.publisher().await.publish("quiet", [9; 2000]).await.unwrap();
+    let url = broker.stop().await;
+    disk.damage(&segments(&disk)[0], flip_a_bit_among_nines);
+
+    let broker = Embedded::start_at(&url, config.clone().resume_retention()).await;
+    store(&broker.publisher().await, 0..10_000, 1000).await;
+    assert_eq!(
+        expect_gap(&mut broker.named("n", "quiet", Start::Now).await, GapCause::Damage).await.first,
+        1
+    );
+}
+
+#[tokio::test]
+async fn a_retention_rule_neither_hides_a_missing_first_segment_nor_spins_on_it() {
+    let disk = SimulatedDisk::new(0);
+    let config = on(&disk).max_disk(4 << 20);
+    let broker = Embedded::start(config.clone()).await;
+    store(&broker.publisher().await, 0..1000, 1000).await;
+    let url = broker.stop().await;
+    disk.remove(&segments(&disk)[0]).unwrap();
+
+    let broker =
+        Embedded::start_at(&url, config.retention_rule("metrics".parse().unwrap(), millis(1)))
+            .await;
+    let publisher = broker.publisher().await;
+    expect_gap(&mut broker.subscriber("#", Start::Beginning).await, GapCause::Damage).await;
+    store(&publisher, 1000..10_000, 1000).await;
 }
 
 #[tokio::test]
@@ -141,6 +179,10 @@ async fn check_finds_damage_offline_and_changes_nothing() {
     assert!(String::from_utf8_lossy(&ran.stdout).contains("damaged: seq 4"), "{ran:?}");
     ran.failure(&["damaged"]);
     assert!(std::fs::read(&segment).unwrap() == bytes);
+
+    std::fs::write(data.path().join("holdline.seal"), "garbage").unwrap();
+    let report = broker_command(&["check"], data.path()).await.stdout;
+    assert!(String::from_utf8_lossy(&report).contains("damaged: the seal"));
 }
 
 #[tokio::test]
@@ -251,7 +293,12 @@ async fn write_the_committed_data_directory_and_outbox() {
     send(&offline, 10..20, 16).await;
     offline.persist().await.unwrap();
     offline.with_timeout(millis(0)).close().await.unwrap_err();
-    for spare in ["data/reserve", "data/lock", "outbox/reserve", "outbox/lock"] {
+    for spare in [
+        "data/holdline.reserve",
+        "data/holdline.lock",
+        "outbox/holdline.reserve",
+        "outbox/holdline.lock",
+    ] {
         std::fs::remove_file(Path::new(STORED).join(spare)).unwrap();
     }
 }

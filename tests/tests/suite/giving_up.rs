@@ -30,7 +30,7 @@ async fn what_is_published_while_the_broker_is_down_outlasts_deadlines_and_arriv
     assert!(matches!(full, Error::Full) && !full.is_in_doubt() && (95..105).contains(&taken));
     let flushed = soon(brief.flush()).await;
     assert!(
-        matches!(flushed, Err(Error::Unconfirmed { events, unsent }) if [events, unsent] == [taken; 2])
+        matches!(flushed, Err(Error::Unconfirmed { events, unsent, .. }) if [events, unsent] == [taken; 2])
     );
 
     let broker = Embedded::start_at(&url, Config::memory()).await;

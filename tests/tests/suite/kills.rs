@@ -48,6 +48,7 @@ async fn two_hundred_random_kills_of_broker_publisher_and_subscriber_lose_and_re
         || command("exactly-once", &[database.to_str().unwrap(), &url]).spawn().unwrap();
     let (mut publisher, mut subscriber) =
         (start_publisher(&url, outbox_text, 0), start_subscriber());
+    let mut other_subscriber = start_subscriber();
     let (mut random, mut runs, mut promised) = (fastrand::Rng::with_seed(200), 1, Vec::new());
     for _ in 0..200 {
         sleep(millis(random.u64(..150))).await;
@@ -59,7 +60,7 @@ async fn two_hundred_random_kills_of_broker_publisher_and_subscriber_lose_and_re
             1 => {
                 assert!(publisher.try_wait().unwrap().is_none(), "{:?}", Ran::of(publisher).await);
                 publisher.kill().await.unwrap();
-                // A run that ends by itself has promised its event, and all that the outbox held.
+                // A run that ends by itself has promised its event.
                 let line = format!("{runs}-0");
                 let arguments =
                     ["pub", "orders/a", &line, "--outbox", outbox_text, "--url", &unused_url()];
@@ -75,7 +76,8 @@ async fn two_hundred_random_kills_of_broker_publisher_and_subscriber_lose_and_re
                     Ran::of(subscriber).await
                 );
                 subscriber.kill().await.unwrap();
-                subscriber = start_subscriber();
+                // The one that stood by has taken over, and is the next to be killed.
+                subscriber = std::mem::replace(&mut other_subscriber, start_subscriber());
             }
         }
     }

@@ -169,6 +169,7 @@ async fn a_holder_gets_only_its_own_filters_and_a_typo_loses_nothing() {
     // A wider filter takes over the old one's backlog, and adds to it only from then on.
     topics("a/#", 0).await;
     publish(&["a/new", "typo"]).await;
+    admin.remove_filter("n", "a/old").await.unwrap();
     assert_eq!(topics("a/#", 3).await, ["a/old", "a/old", "a/new"]);
     assert_eq!(broker.backlog_of("n").await, 1);
 
@@ -176,7 +177,7 @@ async fn a_holder_gets_only_its_own_filters_and_a_typo_loses_nothing() {
     assert_eq!(code(admin.remove_filter("n", "typo").await), ErrorCode::FILTER_IN_USE);
     holder.close().await.unwrap();
     let listed = admin.remove_filter("n", "typo").await.unwrap();
-    assert_eq!((listed.filters, listed.backlog_events), (vec!["a/old".into(), "a/#".into()], 0));
+    assert_eq!((listed.filters, listed.backlog_events), (vec!["a/#".into()], 0));
     assert_eq!(code(admin.remove_filter("n", "typo").await), ErrorCode::NO_SUCH_FILTER);
 }
 
@@ -220,6 +221,7 @@ async fn create_is_idempotent_seek_moves_a_running_holder_and_delete_ends_it() {
     .await;
     expect_no_more(&publisher, &mut subscriber).await;
 
+    assert_eq!(code(admin.seek("n", Start::Seq(1000)).await), ErrorCode::SEQ_NOT_REACHED);
     admin.delete("n").await.unwrap();
     until(|| !subscriber.state().current().is_connected()).await;
     assert_eq!(code(next_item(&mut subscriber).await), ErrorCode::NO_SUCH_SUBSCRIPTION);
@@ -273,4 +275,38 @@ async fn close_says_so_when_acknowledgements_cannot_reach_the_broker() {
     broker.stop().await;
     event.ack();
     assert!(matches!(soon(subscriber.close()).await, Err(Error::AcksUnconfirmed)));
+}
+
+#[tokio::test]
+async fn a_stored_position_counts_after_standing_by_unless_the_holder_has_moved_on() {
+    for holder_moves_on in [false, true] {
+        let broker = Embedded::memory().await;
+        store(&broker.publisher().await, 0..10, 8).await;
+        let stored = next(&mut broker.subscriber(TOPIC, Start::Seq(3)).await).await.position();
+        let mut holder = broker.named("n", TOPIC, Start::Beginning).await;
+        expect(&mut holder, 0..6).await;
+        broker.until_listed("n", |listed| listed.acked_through == 6).await;
+        let mut standby = broker.named("n", TOPIC, stored).await;
+        expect(&mut holder, 6..6 + u64::from(holder_moves_on)).await;
+        holder.close().await.unwrap();
+        assert_eq!(next_marked(&mut standby).await.0, if holder_moves_on { 7 } else { 3 });
+    }
+}
+
+#[tokio::test]
+async fn a_position_from_another_log_acknowledges_nothing() {
+    let disk = SimulatedDisk::new(0);
+    let broker = Embedded::start(on(&disk)).await;
+    broker.subscriptions().create(NewSubscription::new("n").filter(TOPIC)).await.unwrap();
+    store(&broker.publisher().await, 0..10, 8).await;
+    tokio::time::sleep(millis(2)).await;
+    let other = Embedded::memory().await;
+    store(&other.publisher().await, 0..10, 8).await;
+    let foreign = next(&mut other.subscriber(TOPIC, Start::Seq(7)).await).await.position();
+
+    let broker = Embedded::start_at(&broker.stop().await, on(&disk)).await;
+    assert_eq!(code(broker.subscriptions().seek("n", foreign).await), ErrorCode::FOREIGN_POSITION);
+    let mut subscriber = broker.named("n", TOPIC, foreign).await;
+    assert_eq!(expect_gap(&mut subscriber, GapCause::LogReplaced).await.first, 1);
+    expect(&mut subscriber, 0..10).await;
 }

@@ -72,11 +72,7 @@ async fn a_copy_repeats_none_of_the_shared_events_and_loses_none_of_its_own() {
 
     let broker = Embedded::memory().await;
     let mut subscriber = broker.subscriber(TOPIC, Start::Now).await;
-    let drain = async |directory: &Path| {
-        let publisher = Publisher::builder(&broker.url).outbox(directory).connect().await.unwrap();
-        soon(publisher.close()).await.unwrap();
-    };
-    tokio::join!(drain(original.path()), drain(copy.path()));
+    tokio::try_join!(drain(&broker, original.path()), drain(&broker, copy.path())).unwrap();
     expect(&mut subscriber, 0..2000).await;
     let mut rest = Vec::new();
     for _ in 2000..4000 {
@@ -177,7 +173,7 @@ async fn damage_in_an_outbox_is_reported_and_the_rest_is_sent() {
         let publisher = on(&broker.url, &disk).connect().await.unwrap();
         publisher.publish(TOPIC, payload(1000, 8)).await.unwrap();
         assert!(matches!(soon(publisher.flush()).await, Err(Error::OutboxDamaged)));
-        assert_eq!(publisher.outbox().unwrap().status().damaged, 1);
+        assert!(publisher.outbox().unwrap().status().is_damaged);
         let mut arrived = Vec::new();
         while arrived.last() != Some(&1000) {
             arrived.push(number(&next(&mut subscriber).await));
@@ -215,4 +211,90 @@ async fn memory_stays_flat_however_long_the_backlog() {
     drop(publishing.stdin.take());
     let ended = Ran::of(publishing).await;
     assert!(ended.code == Some(0) && ended.stderr.contains("102400 events remain"), "{ended:?}");
+}
+
+async fn drain(broker: &Embedded, directory: &Path) -> Result<(), Error> {
+    soon(Publisher::builder(&broker.url).outbox(directory).connect().await?.close()).await
+}
+
+/// Flips a bit at the offset that `pick` gives for that of `marker`.
+fn damage(directory: &Path, marker: &[u8], pick: impl Fn(usize) -> usize) {
+    for path in directory.read_dir().unwrap().map(|entry| entry.unwrap().path()) {
+        let mut bytes = std::fs::read(&path).unwrap();
+        if let Some(at) = bytes.windows(marker.len()).position(|window| window == marker) {
+            bytes[pick(at)] ^= 1;
+            return std::fs::write(path, bytes).unwrap();
+        }
+    }
+    panic!("no file holds the marker");
+}
+
+/// Stores each as a batch of its own, in one run with no broker.
+async fn store_each(directory: &Path, events: &[(&str, &str)]) {
+    let publisher = Publisher::builder(unused_url()).outbox(directory).connect().await.unwrap();
+    for (topic, payload) in events {
+        publisher.publish(topic, payload).await.unwrap();
+    }
+    publisher.with_timeout(millis(0)).close().await.unwrap_err();
+}
+
+#[tokio::test]
+async fn a_backup_restores_what_damage_took_from_the_original() {
+    for victim in ["second", "third"] {
+        let (original, backup) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        store_each(original.path(), &[("a", "first"), ("a", "second"), ("a", "third")]).await;
+        copy_directory(original.path(), backup.path());
+        damage(original.path(), victim.as_bytes(), |at| at);
+        assert!(Outbox::inspect(original.path(), 0).unwrap().0.is_damaged);
+
+        let broker = Embedded::memory().await;
+        assert!(matches!(drain(&broker, original.path()).await, Err(Error::OutboxDamaged)));
+        let mut subscriber = broker.subscriber("a", Start::Now).await;
+        drain(&broker, backup.path()).await.unwrap();
+        loop {
+            let event = next(&mut subscriber).await;
+            if event.payload() == victim.as_bytes() {
+                break;
+            }
+            assert!(event.is_possible_repeat());
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_copy_hears_of_a_refusal_that_the_original_has_long_settled() {
+    let (original, copy) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let url = unused_url();
+    let publisher = Publisher::builder(&url).outbox(original.path()).connect().await.unwrap();
+    publisher.publish("$sys/a", "refused").await.unwrap();
+    copy_directory(original.path(), copy.path());
+    let broker = Embedded::start_at(&url, Config::memory()).await;
+    soon(publisher.flush()).await.unwrap_err();
+    publisher.publish("a", "later").await.unwrap();
+    soon(publisher.close()).await.unwrap();
+    assert!(matches!(drain(&broker, copy.path()).await, Err(Error::Refused { events: 1, .. })));
+
+    // The block after the refused event's holds the record of that refusal.
+    damage(original.path(), b"refused", |at| at.next_multiple_of(4096) + 82);
+    drain(&broker, original.path()).await.unwrap_err();
+    assert_eq!(Outbox::inspect(original.path(), 9).unwrap().1.len(), 1);
+}
+
+#[tokio::test]
+async fn a_full_outbox_says_how_many_events_are_not_in_it_and_spares_the_users_files() {
+    let directory = tempfile::tempdir().unwrap();
+    let own_files = ["thesis.unfinished", "seal", "reserve", "1-2-3.log"]
+        .map(|name| directory.path().join(name));
+    own_files.iter().for_each(|path| std::fs::write(path, "mine").unwrap());
+    let builder = Publisher::builder(unused_url()).outbox(directory.path()).outbox_limit(1 << 20);
+    let publisher = builder.timeout(millis(300)).connect().await.unwrap();
+    send(&publisher, 0..3000, 1000).await;
+    let Err(Error::Unconfirmed { not_in_outbox, .. }) = publisher.close().await else {
+        panic!("it closed")
+    };
+    assert_eq!(Outbox::inspect(directory.path(), 0).unwrap().0.events, 3000 - not_in_outbox);
+    assert!(
+        not_in_outbox > 1000
+            && own_files.iter().all(|path| std::fs::read(path).unwrap() == b"mine")
+    );
 }

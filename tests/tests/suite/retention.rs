@@ -226,3 +226,32 @@ async fn a_start_that_retention_has_passed_is_a_gap_for_a_name_too() {
     let gap = expect_gap(&mut subscriber, GapCause::Retention).await;
     expect(&mut subscriber, gap.last..5000).await;
 }
+
+#[tokio::test]
+async fn a_handler_gets_through_a_backlog_that_begins_far_past_its_quota() {
+    let broker = Embedded::start(Config::memory().max_disk(4 * MIB)).await;
+    let publisher = broker.publisher().await;
+    store(&publisher, 0..3300, 1000).await;
+    let mut all = broker.named("n", "#", Start::Beginning).await;
+    assert_eq!(broker.backlog_of("n").await, 3300);
+    for expected in 0..3300 {
+        let event = next(&mut all).await;
+        assert_eq!(number(&event), expected);
+        soon(publisher.publish("done", "")).await.unwrap();
+        event.ack();
+    }
+}
+
+#[tokio::test]
+async fn a_seek_by_time_works_within_a_backlog_that_retention_has_passed() {
+    let broker = Embedded::start(Config::memory().max_disk(MIB)).await;
+    broker.subscriptions().create(NewSubscription::new("n").filter(TOPIC)).await.unwrap();
+    let publisher = broker.publisher().await;
+    store(&publisher, 0..5, 8).await;
+    tokio::time::sleep(millis(3)).await;
+    let between = SystemTime::now();
+    store(&publisher, 5..8, 8).await;
+    flood(&publisher, "other", 3).await;
+    assert_eq!(broker.subscriptions().seek("n", between).await.unwrap().backlog_events, 3);
+    expect(&mut broker.named("n", TOPIC, Start::Now).await, 5..8).await;
+}

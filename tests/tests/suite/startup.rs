@@ -14,7 +14,7 @@ async fn each_reason_not_to_start_names_its_cause_and_its_fix() {
     let running = BrokerProcess::start().await;
     let (url, data) = (&unused_url(), running.data.path().to_str().unwrap());
     // Permissions would not stop a test that runs as root. A file in the way stops everyone.
-    let under_a_file = &format!("{data}/lock/data");
+    let under_a_file = &format!("{data}/holdline.lock/data");
     for (arguments, words) in [
         (&["--listen", &running.url, "--memory"][..], ["in use", "another port"]),
         (&["--listen", url, "--data", data], ["locked by another process", "another directory"]),

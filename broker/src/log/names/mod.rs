@@ -128,6 +128,15 @@ impl Names {
         }
     }
 
+    /// Counts a lost range as an event of every subscription, so that it stays on record until each
+    /// holder has been told.
+    pub fn note_damage(&mut self, seqs: std::ops::Range<u64>) {
+        for named in self.all.values_mut().filter(|named| !named.has_lapsed && !seqs.is_empty()) {
+            let stretch = Stretch { first: seqs.start, last: seqs.end - 1, events: 1, bytes: 0 };
+            named.backlog.push(named.interests.keys().copied().collect(), stretch);
+        }
+    }
+
     fn index(&mut self, id: NameId) {
         let Some(named) = self.all.get(&id) else { return };
         self.ids.insert(named.name.clone(), id);

@@ -70,6 +70,8 @@ pub struct Interest {
     pub filter: Filter,
     pub since: u64,
     pub acked: SeqSet,
+    /// It was removed, and stays out of sight so that a wider filter gets the events that it had.
+    pub is_removed: bool,
 }
 
 /// Events that the subscription wanted and will not get.
@@ -85,6 +87,10 @@ pub struct Loss {
 
 impl Loss {
     pub const NONE: Self = Self::to_retention(0, 0);
+
+    pub fn of_all_through(seq: u64, cause: GapCause) -> Self {
+        Self { cause, ..Self::to_retention(seq, seq) }
+    }
 
     pub const fn to_retention(gap_through: u64, skip_through: u64) -> Self {
         Self { cause: GapCause::Retention, is_certain: false, gap_through, skip_through }
@@ -147,7 +153,10 @@ impl Named {
     }
 
     pub fn find(&self, filter: &Filter) -> Option<(FilterId, &Interest)> {
-        self.interests.iter().find(|(_, one)| one.filter == *filter).map(|(id, one)| (*id, one))
+        self.interests
+            .iter()
+            .find(|(_, one)| one.filter == *filter && !one.is_removed)
+            .map(|(id, one)| (*id, one))
     }
 
     /// The highest `seq` that matches a filter and yet may not be needed.
@@ -171,14 +180,30 @@ impl Named {
         match change {
             Change::Created(_) | Change::Deleted => {}
             Change::FilterAdded { filter, since, floor } => {
-                let interest = Interest { filter, since, acked: SeqSet::through(floor) };
+                if let Some(removed) = self.interests.values_mut().find(|one| one.filter == filter)
+                {
+                    removed.is_removed = false;
+                    return;
+                }
+                let interest =
+                    Interest { filter, since, acked: SeqSet::through(floor), is_removed: false };
                 self.interests.insert(self.next_filter, interest);
                 self.next_filter += 1;
                 if since < head {
                     self.count_again(head);
                 }
             }
-            Change::FilterRemoved(filter) => _ = self.interests.remove(&filter),
+            Change::FilterRemoved(filter) => {
+                self.interests.entry(filter).and_modify(|interest| interest.is_removed = true);
+                let heirs =
+                    Vec::from_iter(self.interests.values().filter(|one| !one.is_removed).cloned());
+                let has_heir = |old: &Interest| {
+                    heirs.iter().any(|heir| {
+                        heir.filter.covers(&old.filter) && old.acked.floor() + 1 < heir.since
+                    })
+                };
+                self.interests.retain(|_, one| !one.is_removed || has_heir(one));
+            }
             Change::Limited { idle_expiry, max_backlog } => {
                 (self.idle_expiry, self.max_backlog) = (idle_expiry, max_backlog);
             }

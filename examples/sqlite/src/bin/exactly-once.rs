@@ -6,7 +6,7 @@
 //! Usage: `exactly-once DATABASE [URL]`
 
 use anyhow::Context;
-use holdline_client::{DEFAULT_URL, Event, Position, Start, Subscriber};
+use holdline_client::{DEFAULT_URL, Error, GapCause, Position, Start, Subscriber};
 use rusqlite::{Connection, OptionalExtension, TransactionBehavior};
 
 #[tokio::main]
@@ -19,42 +19,54 @@ async fn main() -> anyhow::Result<()> {
          CREATE TABLE IF NOT EXISTS progress (id INTEGER PRIMARY KEY CHECK (id = 1), position TEXT NOT NULL);",
     )?;
 
-    let start = stored_position(&database)?.map_or(Start::Beginning, Start::After);
-    let builder = Subscriber::builder(arguments.next().unwrap_or(DEFAULT_URL.into()));
-    let mut orders = builder.filter("orders/#").name("order-copy").from(start).connect().await?;
-    let mut log_was_replaced = false;
-    while let Some(next) = orders.next().await {
-        match next {
-            Ok(event) => {
-                store(&mut database, &event, std::mem::take(&mut log_was_replaced))?;
-                event.ack();
-            }
-            Err(holdline_client::Error::Gap(gap)) => {
+    let url = arguments.next().unwrap_or(DEFAULT_URL.into());
+    loop {
+        copy_orders(&mut database, &url).await?;
+    }
+}
+
+/// Returns if another copy of this program has stored orders meanwhile, as when this one stood by.
+/// It must then start again from that copy's position.
+async fn copy_orders(database: &mut Connection, url: &str) -> anyhow::Result<()> {
+    let mut position = stored_position(database)?;
+    let start = position.map_or(Start::Beginning, Start::After);
+    let mut orders = Subscriber::builder(url)
+        .filter("orders/#")
+        .name("order-copy")
+        .from(start)
+        .connect()
+        .await?;
+    let mut done_through = position.map_or(0, |position| position.seq);
+    loop {
+        let event = match orders.next().await.context("the subscriber has stopped")? {
+            Ok(event) => event,
+            Err(Error::Gap(gap)) => {
                 eprintln!("{gap}");
-                log_was_replaced |= gap.cause == holdline_client::GapCause::LogReplaced;
+                if gap.cause == GapCause::LogReplaced {
+                    // From here on, the old `seq`s name other events.
+                    done_through = done_through.min(gap.first - 1);
+                }
+                continue;
             }
             Err(fatal) => return Err(fatal.into()),
+        };
+        let transaction = database.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        if stored_position(&transaction)? != position {
+            return Ok(());
         }
+        if event.seq() > done_through {
+            transaction.execute("INSERT INTO orders VALUES (?)", [event.payload()])?;
+            transaction
+                .execute("REPLACE INTO progress VALUES (1, ?)", [event.position().to_string()])?;
+            transaction.commit()?;
+            (position, done_through) = (Some(event.position()), event.seq());
+        }
+        event.ack();
     }
-    Ok(())
 }
 
 fn stored_position(database: &Connection) -> anyhow::Result<Option<Position>> {
     let text: Option<String> =
         database.query_row("SELECT position FROM progress", [], |row| row.get(0)).optional()?;
     Ok(text.map(|text| text.parse()).transpose()?)
-}
-
-fn store(database: &mut Connection, event: &Event, log_was_replaced: bool) -> anyhow::Result<()> {
-    let transaction = database.transaction_with_behavior(TransactionBehavior::Immediate)?;
-    // A second copy of this program that takes over read its position when it started, so it must
-    // look again. In a replaced log, the old `seq`s mean nothing.
-    if !log_was_replaced
-        && stored_position(&transaction)?.is_some_and(|stored| event.seq() <= stored.seq)
-    {
-        return Ok(());
-    }
-    transaction.execute("INSERT INTO orders VALUES (?)", [event.payload()])?;
-    transaction.execute("REPLACE INTO progress VALUES (1, ?)", [event.position().to_string()])?;
-    Ok(transaction.commit()?)
 }

@@ -20,7 +20,7 @@ use tokio::sync::Notify;
 use tokio::task::block_in_place;
 use tokio_util::sync::CancellationToken;
 
-/// What the relay may spend on its last events. Any that remain wait in the table.
+/// The time for the last requests and events. Any events that remain wait in the table.
 const GRACE: Duration = Duration::from_secs(5);
 
 struct Service {
@@ -59,18 +59,26 @@ async fn main() -> anyhow::Result<()> {
     let publisher = Publisher::builder(arguments.next().unwrap_or(DEFAULT_URL.into())).start()?;
     eprintln!("taking orders at http://{}/orders", listener.local_addr()?);
 
-    let has_stopped = CancellationToken::new();
+    let (is_stopping, has_stopped) = (CancellationToken::new(), CancellationToken::new());
     let serving = async {
         let routes = Router::new().route("/orders", post(take_order)).with_state(service.clone());
-        axum::serve(listener, routes).with_graceful_shutdown(terminated).await?;
+        axum::serve(listener, routes)
+            .with_graceful_shutdown(is_stopping.clone().cancelled_owned())
+            .await?;
         has_stopped.cancel();
+        Ok(())
+    };
+    let out_of_time = async {
+        terminated.await;
+        is_stopping.cancel();
         tokio::time::sleep(GRACE).await;
-        eprintln!("the broker is not answering; the next run will send the rest");
-        anyhow::Ok(())
     };
     tokio::select! {
-        served = serving => served,
-        relayed = relay(&service, &publisher, &has_stopped) => relayed,
+        done = async { tokio::try_join!(serving, relay(&service, &publisher, &has_stopped)) } => done.map(drop),
+        () = out_of_time => {
+            eprintln!("a request or the broker is stuck; the next run will send what is left");
+            Ok(())
+        }
     }
 }
 
