@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::actors::{self, EVENTS, World, sighting};
-use super::history::History;
+use super::history::{History, WITH_OUTBOX};
 use super::network::{Host, Switch};
 use super::{Sabotage, clock};
 use crate::millis;
@@ -151,7 +151,7 @@ impl Stage {
                     }
                     Program::Outbox => {
                         let publisher = publisher.outbox_storage(outbox_disk).outbox_limit(1 << 20);
-                        actors::publish(own, 2, publisher.start()?, random).await
+                        actors::publish(own, WITH_OUTBOX, publisher.start()?, random).await
                     }
                     Program::Noise => actors::make_noise(own, publisher.start()?, random).await,
                     Program::Watcher => actors::watch(own, subscriber).await,

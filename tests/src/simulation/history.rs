@@ -9,6 +9,7 @@ use holdline_client::Position;
 pub type Tag = (u8, u32);
 
 pub const PUBLISHERS: usize = 3;
+pub const WITH_OUTBOX: u8 = 2;
 
 /// The publisher of events that carry an idempotency key. Any of the real ones may send those.
 pub const KEYED: u8 = u8::MAX;
@@ -100,7 +101,10 @@ impl History {
             require(seqs.insert(*tag, *seq).is_none() && !is_marked, || {
                 format!("duplicated: {tag:?}")
             })?;
-            let is_in_order = tag.0 == KEYED || counts.insert(tag.0, tag.1) < Some(tag.1);
+            // Without an outbox, each run is a publisher of its own, and a dead one's last batch may
+            // still be on its way when the next begins.
+            let run = self.run_starts.range(..=tag).next_back().filter(|_| tag.0 != WITH_OUTBOX);
+            let is_in_order = tag.0 == KEYED || counts.insert((tag.0, run), tag.1) < Some(tag.1);
             require(is_in_order && std::mem::replace(&mut last_seq, *seq) < *seq, || {
                 format!("reordered: {tag:?}")
             })?;
