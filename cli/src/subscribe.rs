@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, ensure};
 use futures_util::FutureExt;
-use holdline_client::{Event, Position, Start, Subscriber};
+use holdline_client::{ConnectionState, Event, Position, Start, Subscriber};
 use tokio::time::sleep;
 use tracing::{info, warn};
 
@@ -59,7 +59,13 @@ pub async fn run(url: &str, arguments: Arguments) -> anyhow::Result<()> {
     let mut interrupted = interrupt::catch()?;
     let mut subscriber = builder.start()?;
     let position = tokio::select! {
-        position = subscriber.subscribed() => position?,
+        position = subscriber.subscribed() => match position {
+            Err(_) if subscriber.state().current() == ConnectionState::StandingBy => {
+                ensure!(arguments.count.is_none(), "timed out while another subscriber held the name");
+                return Ok(());
+            }
+            position => position?,
+        },
         _ = &mut interrupted => return Ok(()),
     };
     match &arguments.name {
