@@ -99,8 +99,8 @@ impl Config {
         SEGMENT_BYTES.min(self.max_bytes / 64)
     }
 
-    /// The size that retention keeps the log to. Two segments above it, publishers wait. The rest is
-    /// for what is then under way, and for the work that makes room.
+    /// The size that retention keeps the log to. Two segments above it, publishers wait. The rest
+    /// is for what is then under way, and for the work that makes room.
     pub(crate) fn target_bytes(&self) -> u64 {
         self.max_bytes - 6 * self.segment_bytes()
     }

@@ -20,7 +20,8 @@ pub fn max_connections() -> usize {
     files.map_or(CEILING, |files| (files.saturating_sub(OWN_FILES) / 2).clamp(1, CEILING)) as usize
 }
 
-/// The wait for `Hello`, and the silence allowed after it. Clients wait as long on a very slow link.
+/// The wait for `Hello`, and the silence allowed after it. Clients wait as long on a very slow
+/// link.
 pub const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// How long a closing connection gets to take its last confirmations and the reason.
@@ -55,7 +56,8 @@ pub const TICK: Duration = Duration::from_millis(250);
 /// Those without an outbox that have been idle for a day go first, and then the longest idle.
 pub const MAX_PUBLISHERS: usize = 250_000;
 
-/// How long an outbox's id is remembered, so that a backup of that age still drains without repeats.
+/// How long an outbox's id is remembered, so that a backup of that age still drains without
+/// repeats.
 pub const OUTBOX_ID_MILLIS: u64 = 90 * 24 * 3600 * 1000;
 
 /// The named subscriptions. Each takes up to a few KiB of every snapshot.

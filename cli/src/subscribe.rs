@@ -26,7 +26,8 @@ pub struct Arguments {
     #[arg(value_name = "FILTER", required = true)]
     filters: Vec<String>,
 
-    /// Where to begin: start, now, last (retained values), a seq, a time, an age such as 10m, or after a position
+    /// Where to begin: start, now, last (retained values), a seq, a time, an age such as 10m, or
+    /// after a position
     #[arg(long, value_name = "WHERE", default_value = "now", value_parser = crate::start::parse)]
     from: Start,
 

@@ -39,8 +39,8 @@ pub enum Error {
     /// named subscription, at any time.
     #[error("{0}{advice}", advice = if .0.code.0 <= ErrorCode::UNSUPPORTED_VERSION.0 { "; check that the URL names a Holdline broker" } else { "" })]
     Rejected(ProtocolError),
-    /// Events were refused, by the client or by the broker. They are not stored; an outbox keeps those that the
-    /// broker refused.
+    /// Events were refused, by the client or by the broker. They are not stored; an outbox keeps
+    /// those that the broker refused.
     #[error("{} refused: {reason}", count(*events, "event was", "events were"))]
     Refused {
         /// How many.
@@ -59,7 +59,8 @@ pub enum Error {
         events: u64,
         /// How many of those have never been written to a connection.
         unsent: u64,
-        /// With an outbox, how many of the newest are not in it yet, and so end with this publisher.
+        /// With an outbox, how many of the newest are not in it yet, and so end with this
+        /// publisher.
         not_in_outbox: u64,
     },
     /// An outbox cannot be opened, or has failed and takes no more events.

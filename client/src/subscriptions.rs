@@ -65,8 +65,8 @@ impl NewSubscription {
         Self { start: start.into(), ..self }
     }
 
-    /// After this long with no subscriber, it gives up its backlog and keeps no more events. The next
-    /// subscriber gets a gap. `None` removes the limit.
+    /// After this long with no subscriber, it gives up its backlog and keeps no more events. The
+    /// next subscriber gets a gap. `None` removes the limit.
     pub fn idle_expiry(self, limit: Option<Duration>) -> Self {
         let millis = |limit: Duration| limit.as_millis().clamp(1, u64::MAX.into()) as u64;
         Self { idle_expiry: Some(limit.map_or(0, millis)), ..self }
@@ -112,7 +112,8 @@ impl Subscriptions {
         self.change(Command::Seek(parse_name(name)?.to_string(), to.into())).await
     }
 
-    /// Removes a filter that no connected subscriber has, and gives up the events that only it wanted.
+    /// Removes a filter that no connected subscriber has, and gives up the events that only it
+    /// wanted.
     pub async fn remove_filter(&self, name: &str, filter: &str) -> Result<Subscription, Error> {
         self.change(Command::RemoveFilter(
             parse_name(name)?.to_string(),

@@ -20,7 +20,8 @@ pub fn exists(storage: &dyn Storage) -> io::Result<bool> {
     Ok(storage.list()?.iter().any(is_ours))
 }
 
-/// The segments in `storage`, oldest first, and the files that a crash left half way through a rewrite.
+/// The segments in `storage`, oldest first, and the files that a crash left half way through a
+/// rewrite.
 pub(crate) fn list_segments(storage: &dyn Storage) -> io::Result<(Vec<Arc<Segment>>, Vec<String>)> {
     let (mut found, mut leftovers) = (Vec::new(), Vec::new());
     for (name, bytes) in storage.list()? {

@@ -1,7 +1,8 @@
 //! Telling a torn tail from damage.
 //!
 //! Only the last group can be torn, and only if nothing vouches for it. It was then never
-//! confirmed, and is cut. Anything else that is bad is damage: its bytes stay, and cursors report it.
+//! confirmed, and is cut. Anything else that is bad is damage: its bytes stay, and cursors report
+//! it.
 
 use std::io;
 use std::sync::Arc;

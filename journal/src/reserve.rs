@@ -1,4 +1,5 @@
-//! A file of zeros that is given up when the disk fills, so that the work that frees space can go on.
+//! A file of zeros that is given up when the disk fills, so that the work that frees space can go
+//! on.
 
 use std::io;
 

@@ -22,8 +22,8 @@ const GROUP_BYTES: usize = 256 * 1024;
 
 /// Decides what a rewrite keeps. Records that take no `seq` are never kept.
 pub trait Sieve {
-    /// Whether anything among these `seq`s may be needed. If not, they are not even read, and a loss
-    /// among them is forgotten.
+    /// Whether anything among these `seq`s may be needed. If not, they are not even read, and a
+    /// loss among them is forgotten.
     fn may_need(&self, seqs: &Range<u64>) -> bool;
 
     /// What is left of `record`: its new span and bytes.

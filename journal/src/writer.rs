@@ -20,9 +20,9 @@ const SMALL_GROUP_BYTES: u64 = 32 * 1024;
 
 /// The one writer of a journal.
 ///
-/// A commit that finds the disk [full](crate::is_full) keeps its group, and may be tried again. After
-/// any other error the journal refuses all further work. A failed sync cannot be retried, since the system
-/// may have dropped the data; opening the journal again finds out what survived.
+/// A commit that finds the disk [full](crate::is_full) keeps its group, and may be tried again.
+/// After any other error the journal refuses all further work. A failed sync cannot be retried,
+/// since the system may have dropped the data; opening the journal again finds out what survived.
 pub struct Journal {
     reader: Reader,
     seal_file: SealFile,

@@ -266,8 +266,8 @@ pub struct Ack {
 pub struct Subscribed {
     /// Deliveries begin after this.
     pub position: Position,
-    /// If the position asked for belongs to another history, the `seq` from which the two differ. It
-    /// is part of this frame, so that a client cannot take the new position and miss the news.
+    /// If the position asked for belongs to another history, the `seq` from which the two differ.
+    /// It is part of this frame, so that a client cannot take the new position and miss the news.
     pub replaced_from: Option<u64>,
     /// For each filter of the request, the lowest `seq` that it applies to.
     pub since: Vec<u64>,

@@ -1,4 +1,5 @@
-//! What the tests share. Those on real sockets are one program, `tests/suite`, so that they link once.
+//! What the tests share. Those on real sockets are one program, `tests/suite`, so that they link
+//! once.
 //!
 //! | Module | Job |
 //! |---|---|

@@ -102,7 +102,8 @@ async fn serve(link: &mut Link, context: &Context) -> Result<(), LinkError> {
     }
 }
 
-/// A long list of filters may take a slow link longer than `dead_after`, so its arrival is reported.
+/// A long list of filters may take a slow link longer than `dead_after`, so its arrival is
+/// reported.
 async fn role_frame(link: &mut Link, dead_after: Duration) -> Result<ClientFrame, LinkError> {
     let mut reported = Instant::now();
     loop {

@@ -112,7 +112,8 @@ impl Outbox {
     }
 
     /// What the outbox in `directory` holds, with its oldest rejected events, up to `most`. It
-    /// blocks while it verifies the events, changes nothing, and works while a publisher uses the outbox.
+    /// blocks while it verifies the events, changes nothing, and works while a publisher uses the
+    /// outbox.
     pub fn inspect(
         directory: &Path,
         most: usize,
@@ -139,7 +140,8 @@ impl Outbox {
         look().map_err(Error::Outbox)
     }
 
-    /// [`discard_rejected`](Self::discard_rejected) for an outbox that no publisher is using. It blocks.
+    /// [`discard_rejected`](Self::discard_rejected) for an outbox that no publisher is using. It
+    /// blocks.
     pub fn discard_rejected_in(directory: &Path) -> Result<u64, Error> {
         existing(directory).map_err(Error::Outbox)?;
         let mut store = Store::open(Place::Directory(directory.to_owned()).lock()?, DEFAULT_BYTES)?;

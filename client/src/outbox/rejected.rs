@@ -1,4 +1,5 @@
-//! The events that the broker refused. They stay where they were written, and the ledger lists them.
+//! The events that the broker refused. They stay where they were written, and the ledger lists
+//! them.
 
 use std::io;
 

@@ -251,7 +251,8 @@ impl Worker {
                     let (Record::Batch { label, events_before }, bytes) = decode(&stored)? else {
                         continue;
                     };
-                    // Only if both checkpoints are lost can this be what is left of a settled batch.
+                    // Only if both checkpoints are lost can this be what is left of a settled
+                    // batch.
                     if Batch::parse(bytes.clone()).is_ok_and(|batch| batch.count() == stored.span) {
                         let end = Mark {
                             seq: stored.end_seq(),

@@ -98,8 +98,8 @@ impl PublisherBuilder {
         Ok(publisher)
     }
 
-    /// Starts the publisher without waiting for a broker. Events gather until one answers. It blocks
-    /// while an outbox is opened.
+    /// Starts the publisher without waiting for a broker. Events gather until one answers. It
+    /// blocks while an outbox is opened.
     ///
     /// # Panics
     ///

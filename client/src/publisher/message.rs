@@ -58,8 +58,9 @@ impl Message {
         self
     }
 
-    /// Makes the event its topic's last value, which outlives retention and begins a subscriber that
-    /// starts from [`Start::Last`](crate::Start::Last). With an empty payload, it clears that value.
+    /// Makes the event its topic's last value, which outlives retention and begins a subscriber
+    /// that starts from [`Start::Last`](crate::Start::Last). With an empty payload, it clears that
+    /// value.
     pub fn retain(mut self) -> Self {
         self.metadata.push(Field::Retain);
         self
@@ -77,7 +78,8 @@ impl Message {
         self.payload = payload.into();
     }
 
-    /// Gives the error that publishing would, for a bad or reserved topic, or a size past the limit.
+    /// Gives the error that publishing would, for a bad or reserved topic, or a size past the
+    /// limit.
     pub fn check(&self) -> Result<(), Error> {
         self.draft().check().map_err(Error::refused)?;
         if Topic::new(&self.topic).is_ok_and(Topic::is_reserved) {

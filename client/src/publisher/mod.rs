@@ -28,7 +28,8 @@ use crate::{Builder, ConnectionState, Error, Outbox, StateWatcher};
 /// Publishes events, each stored once and in order, whatever happens to the broker or the link.
 ///
 /// Clones share one connection, one buffer and one order. Unless there is an
-/// [outbox](PublisherBuilder::outbox), unconfirmed events are in memory only, so call [`close`](Self::close) before the program ends.
+/// [outbox](PublisherBuilder::outbox), unconfirmed events are in memory only, so call
+/// [`close`](Self::close) before the program ends.
 ///
 /// ```no_run
 /// # async fn run() -> Result<(), holdline_client::Error> {
@@ -68,8 +69,8 @@ impl Publisher {
         Self::builder(urls).connect().await
     }
 
-    /// Publishes an event, and returns its `seq` once it is on the broker's disk. With an outbox, it
-    /// returns `None` once the event is on the local disk.
+    /// Publishes an event, and returns its `seq` once it is on the broker's disk. With an outbox,
+    /// it returns `None` once the event is on the local disk.
     ///
     /// Cancel safety: a cancelled call has either taken the event, which is then stored once, or
     /// has not. To learn which, use [`with_timeout`](Self::with_timeout) instead of cancelling.
@@ -81,7 +82,8 @@ impl Publisher {
         self.publish_draft(plain(topic.as_ref(), payload.as_ref())).await
     }
 
-    /// [`publish`](Self::publish) for an event with a key or headers; its cancel safety is the same.
+    /// [`publish`](Self::publish) for an event with a key or headers; its cancel safety is the
+    /// same.
     pub async fn publish_message(&self, message: &Message) -> Result<Option<u64>, Error> {
         self.publish_draft(message.draft()).await
     }

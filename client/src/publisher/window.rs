@@ -1,4 +1,5 @@
-//! The numbered batches that are being sent, and what the broker has said of them. No I/O, no clock.
+//! The numbered batches that are being sent, and what the broker has said of them. No I/O, no
+//! clock.
 
 use std::collections::VecDeque;
 

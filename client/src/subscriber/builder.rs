@@ -84,8 +84,8 @@ impl SubscriberBuilder {
         self
     }
 
-    /// Starts the subscriber, and waits until a broker has registered it, or has told it to stand by. It, or
-    /// its name, gets every matching event that is published after this returns.
+    /// Starts the subscriber, and waits until a broker has registered it, or has told it to stand
+    /// by. It, or its name, gets every matching event that is published after this returns.
     ///
     /// Cancel safe: the subscriber is dropped.
     pub async fn connect(self) -> Result<Subscriber, Error> {

@@ -65,7 +65,8 @@ impl Delivered {
 /// A received event. It is a view into the batch that it came in, and keeps that batch in memory;
 /// copy out what you store for long.
 ///
-/// Under a name, an event that is dropped without [`ack`](Self::ack) comes again, before any later one.
+/// Under a name, an event that is dropped without [`ack`](Self::ack) comes again, before any later
+/// one.
 pub struct Event {
     pub(super) delivered: Arc<Delivered>,
     pub(super) slot: Slot,
@@ -85,9 +86,9 @@ impl Drop for Event {
 }
 
 impl Event {
-    /// Says that the event has been dealt with, so that a named subscription need not keep it. Events
-    /// may be acknowledged in any order, from any thread. The broker hears within about 100 ms, or at
-    /// [`close`](crate::Subscriber::close). Without a name there is nothing to tell it.
+    /// Says that the event has been dealt with, so that a named subscription need not keep it.
+    /// Events may be acknowledged in any order, from any thread. The broker hears within about 100
+    /// ms, or at [`close`](crate::Subscriber::close). Without a name there is nothing to tell it.
     #[inline]
     pub fn ack(&self) {
         self.delivered.ack(&self.slot);
@@ -152,8 +153,8 @@ impl Event {
     }
 
     /// Whether this event may have been seen before: by an earlier holder of the name, by this
-    /// subscriber before it was dropped, or under another `seq`, if its publisher had to resend it to
-    /// a broker that no longer knew that publisher.
+    /// subscriber before it was dropped, or under another `seq`, if its publisher had to resend it
+    /// to a broker that no longer knew that publisher.
     pub fn is_possible_repeat(&self) -> bool {
         self.attempts > 1 || self.seq() <= self.delivered.repeats_through
     }
@@ -174,7 +175,8 @@ impl Event {
     }
 }
 
-/// A peer may send any number. Times are held to the year 9999, which every system and format takes.
+/// A peer may send any number. Times are held to the year 9999, which every system and format
+/// takes.
 fn time(millis: u64) -> SystemTime {
     UNIX_EPOCH + Duration::from_millis(millis.min(253_402_000_000_000))
 }

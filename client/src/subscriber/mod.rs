@@ -73,7 +73,8 @@ impl Subscriber {
         poll_fn(|context| self.poll_event(context)).await
     }
 
-    /// Waits until a broker has registered the subscriber and it is not standing by, and tells where it began.
+    /// Waits until a broker has registered the subscriber and it is not standing by, and tells
+    /// where it began.
     ///
     /// Cancel safe.
     pub async fn subscribed(&self) -> Result<Position, Error> {
@@ -102,8 +103,8 @@ impl Subscriber {
         removed.map(|filter| self.change_filters(Change::Remove(filter))).is_some()
     }
 
-    /// Disconnects. Under a name, it first waits until the broker has every acknowledgement on disk.
-    /// Dropping a subscriber tries the same, for as long as its connection and runtime last.
+    /// Disconnects. Under a name, it first waits until the broker has every acknowledgement on
+    /// disk. Dropping a subscriber tries the same, for as long as its connection and runtime last.
     ///
     /// Cancel safety: as dropping it.
     pub async fn close(mut self) -> Result<(), Error> {

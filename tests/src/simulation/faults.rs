@@ -200,7 +200,8 @@ impl Stage {
                 "broker crash"
             }
             1 | 2 => {
-                // Partway through a commit or a cleaning, where a cut at a random moment seldom falls.
+                // Partway through a commit or a cleaning, where a cut at a random moment seldom
+                // falls.
                 self.disk.fail_after(self.random.u64(..12));
                 sleep(millis(self.random.u64(..300))).await;
                 self.crash_broker(self.disk.after_power_loss()).await;

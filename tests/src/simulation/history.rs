@@ -26,7 +26,8 @@ pub struct Sighting {
 pub struct History {
     /// Events that a publisher was told are on a disk, with their `seq` if it was told that too.
     pub(super) promised: Vec<(Tag, Option<u64>)>,
-    /// Events to a forbidden topic: how many the outbox promised to keep, was given, and then listed.
+    /// Events to a forbidden topic: how many the outbox promised to keep, was given, and then
+    /// listed.
     pub(super) rejected: [u64; 3],
     /// What a subscription that was away for the whole run read at the end.
     pub(super) log: Vec<Sighting>,
@@ -101,8 +102,8 @@ impl History {
             require(seqs.insert(*tag, *seq).is_none() && !is_marked, || {
                 format!("duplicated: {tag:?}")
             })?;
-            // Without an outbox, each run is a publisher of its own, and a dead one's last batch may
-            // still be on its way when the next begins.
+            // Without an outbox, each run is a publisher of its own, and a dead one's last batch
+            // may still be on its way when the next begins.
             let run = self.run_starts.range(..=tag).next_back().filter(|_| tag.0 != WITH_OUTBOX);
             let is_in_order = tag.0 == KEYED || counts.insert((tag.0, run), tag.1) < Some(tag.1);
             require(is_in_order && std::mem::replace(&mut last_seq, *seq) < *seq, || {

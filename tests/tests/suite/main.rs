@@ -1,4 +1,5 @@
-//! Holdline's promises, each tested on real sockets, and on real processes where a fault needs them.
+//! Holdline's promises, each tested on real sockets, and on real processes where a fault needs
+//! them.
 
 mod bad_input;
 mod cli;

@@ -89,7 +89,8 @@ impl Names {
         }
     }
 
-    /// A holder may have been sent anything before a crash, and the broker's absence is not its own.
+    /// A holder may have been sent anything before a crash, and the broker's absence is not its
+    /// own.
     pub fn note_restart(&mut self, head: u64, downtime: u64) {
         for named in self.all.values_mut() {
             named.idle_since += downtime;
