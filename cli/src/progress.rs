@@ -9,11 +9,12 @@ use tokio::time::{Instant, sleep};
 pub const DEFAULT_PATIENCE: Duration = Duration::from_secs(30);
 const CHECK_INTERVAL: Duration = Duration::from_millis(50);
 
-/// Ends when events have waited for `patience`, and `progress` has not grown meanwhile.
+/// Ends when `progress` has been short of its `goal` for `patience`, and has not grown meanwhile.
 pub async fn stalled(
     publisher: &Publisher,
     patience: Option<Duration>,
     progress: impl Fn() -> i128,
+    goal: impl Fn() -> i128,
 ) {
     let Some(patience) = patience else { return std::future::pending().await };
     let (mut before, mut moved_at) = (progress(), Instant::now());
@@ -21,8 +22,7 @@ pub async fn stalled(
         sleep(CHECK_INTERVAL.min(patience)).await;
         let is_crossing = publisher.state().current() == ConnectionState::Waiting(Delay::SlowLink);
         let now = progress();
-        if std::mem::replace(&mut before, now) < now || is_crossing || publisher.unconfirmed() == 0
-        {
+        if std::mem::replace(&mut before, now) < now || is_crossing || now >= goal() {
             moved_at = Instant::now();
         } else if moved_at.elapsed() >= patience {
             return;
@@ -32,7 +32,7 @@ pub async fn stalled(
 
 /// [`stalled`], for a publisher that is given no more events.
 pub async fn stalled_draining(publisher: &Publisher, patience: Duration) {
-    stalled(publisher, Some(patience), || -i128::from(publisher.unconfirmed())).await;
+    stalled(publisher, Some(patience), || -i128::from(publisher.unconfirmed()), || 0).await;
 }
 
 pub async fn close_patiently(publisher: &Publisher, patience: Duration) -> anyhow::Result<()> {

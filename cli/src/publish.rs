@@ -130,15 +130,7 @@ async fn publish(
     };
     // All of a file is there from the start, whatever its size.
     let patience = arguments.timeout.or(stdin_is_file().then_some(DEFAULT_PATIENCE));
-    let is_blocked = async {
-        loop {
-            stalled(publisher, patience, progress).await;
-            // Those in an outbox may wait for ever.
-            if progress() < i128::from(taken.get()) {
-                return;
-            }
-        }
-    };
+    let is_blocked = stalled(publisher, patience, progress, || taken.get().into());
     let fed = tokio::select! {
         fed = feeding => fed,
         () = is_blocked => return Err(stuck(publisher, progress).await),
