@@ -54,11 +54,9 @@ pub fn back_up(directory: &Path, destination: &Path) -> Result<Findings, Error> 
 }
 
 fn require_log(directory: &Path) -> Result<(), Error> {
-    match holdline_journal::exists(&DiskStorage::unlocked(directory)) {
-        Ok(true) => Ok(()),
-        Err(error) if error.kind() != io::ErrorKind::NotFound => Err(Error::Open(error)),
-        _ => Err(Error::NoLog(directory.to_owned())),
-    }
+    let exists =
+        holdline_journal::exists(&DiskStorage::unlocked(directory)).map_err(Error::Open)?;
+    if exists { Ok(()) } else { Err(Error::NoLog(directory.to_owned())) }
 }
 
 fn examine(storage: Arc<dyn Storage>) -> io::Result<Findings> {

@@ -12,12 +12,15 @@ use crate::storage::Storage;
 /// The ending of a rewritten segment until it is whole.
 pub(crate) const UNFINISHED: &str = ".unfinished";
 
-/// Whether `storage` holds a journal.
+/// Whether `storage` holds a journal. A directory that is not there holds none.
 pub fn exists(storage: &dyn Storage) -> io::Result<bool> {
     let is_ours = |(name, _): &(String, u64)| {
         name == crate::seal::FILE_NAME || Segment::from_file(name, 0).is_some()
     };
-    Ok(storage.list()?.iter().any(is_ours))
+    match storage.list() {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
+        files => Ok(files?.iter().any(is_ours)),
+    }
 }
 
 /// The segments in `storage`, oldest first, and the files that a crash left half way through a

@@ -17,11 +17,11 @@ use crate::segment::Segment;
 pub enum Entry {
     /// A verified record.
     Record(Record),
-    /// Records that were removed or cannot be read.
+    /// Records that are missing or cannot be read.
     Lost(Loss),
 }
 
-/// Records that were removed or cannot be read.
+/// Records that are missing or cannot be read.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Loss {
     /// The `seq`s that they may have taken; empty if they took none.

@@ -50,6 +50,6 @@ pub use cursor::{Cursor, Entry, Loss};
 pub use format::Record;
 pub use recovery::Recovery;
 pub use reserve::{is_full, keep_reserve};
-pub use rewrite::Sieve;
+pub use rewrite::{KEPT_SEGMENTS, Sieve};
 pub use segment::Segment;
 pub use writer::Journal;

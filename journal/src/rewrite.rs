@@ -20,6 +20,9 @@ use crate::storage::File;
 /// Large enough that padding is nothing, and small enough that a bad header loses little.
 const GROUP_BYTES: usize = 256 * 1024;
 
+/// The newest segments to leave alone, since their snapshots are the two copies of the state.
+pub const KEPT_SEGMENTS: usize = 2;
+
 /// Decides what a rewrite keeps. Records that take no `seq` are never kept.
 pub trait Sieve {
     /// Whether anything among these `seq`s may be needed. If not, they are not even read, and a

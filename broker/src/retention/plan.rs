@@ -4,15 +4,12 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use holdline_journal::Segment;
 use holdline_journal::storage::BLOCK_BYTES;
+use holdline_journal::{KEPT_SEGMENTS, Segment};
 
 use crate::Config;
 use crate::log::Log;
 use crate::log::record::Record;
-
-/// The newest segments always stay, since their snapshots are the two copies of the state.
-const KEPT_SEGMENTS: usize = 2;
 
 /// This many small segments in a row, as restarts leave, are merged for the sake of the directory.
 const MERGE_RUN: usize = 16;

@@ -174,11 +174,8 @@ impl Outbox {
 /// A mistyped path must not look like an empty outbox.
 fn existing(directory: &Path) -> io::Result<DiskStorage> {
     let storage = DiskStorage::unlocked(directory);
-    match holdline_journal::exists(&storage) {
-        Ok(true) => Ok(storage),
-        Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
-        _ => {
-            Err(io::Error::new(io::ErrorKind::NotFound, format!("there is none in {directory:?}")))
-        }
+    if holdline_journal::exists(&storage)? {
+        return Ok(storage);
     }
+    Err(io::Error::new(io::ErrorKind::NotFound, format!("there is none in {directory:?}")))
 }

@@ -6,14 +6,11 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use holdline_journal::storage::BLOCK_BYTES;
-use holdline_journal::{Record, Segment, Sieve};
+use holdline_journal::{KEPT_SEGMENTS, Record, Segment, Sieve};
 use holdline_protocol::batch::Batch;
 
 use super::ledger::{Ledger, decode};
 use super::store::Store;
-
-/// The newest segments always stay, since their checkpoints are the two copies of the state.
-const KEPT_SEGMENTS: usize = 2;
 
 /// Each run of a program begins a segment. This many are merged, for the sake of the directory.
 const MERGE_RUN: usize = 32;
