@@ -1,86 +1,73 @@
-//! Holdline and its peers, side by side: the same work through each one's public Rust client, in
+//! Holdline and its peers, side by side: the same work through each one's usual Rust client, in
 //! interleaved runs, with every event checked.
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `workload` | What is sent, and the check of what arrives |
-//! | `run` | Timing one workload on one broker |
-//! | `server` | Starting and stopping a broker's process |
-//! | `holdline`, `nats` | Each broker and its client |
-//! | `durability` | What names, outboxes, retention and a restart cost |
-//! | `summary` | Medians |
+//! | `plan` | Every row of the report, with its target |
+//! | `contest` | Running a trial on each broker in turn |
+//! | `trials` | One run of each kind of work |
+//! | `script` | What is sent, and the check of what arrives |
+//! | `peers` | Each broker and its client |
+//! | `server` | A broker's process, and what it uses |
+//! | `report`, `chart` | Medians, as a table and as a picture |
 
-mod durability;
-mod holdline;
-mod nats;
-mod run;
+mod chart;
+mod contest;
+mod peers;
+mod plan;
+mod report;
+mod script;
 mod server;
-mod summary;
-mod workload;
+mod trials;
 
 use std::path::PathBuf;
 
-use anyhow::Context;
 use clap::Parser;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use crate::holdline::Holdline;
-use crate::nats::Nats;
-use crate::run::measure;
-use crate::summary::{Summary, verdict};
-use crate::workload::WORKLOADS;
+use crate::contest::Bench;
+use crate::peers::Programs;
 
-/// Measures Holdline, syncing every event, against NATS core, which stores nothing.
+/// Measures Holdline, syncing every event, beside NATS, Redis and Mosquitto.
 #[derive(Parser)]
 struct Arguments {
-    /// Run only the workloads whose name contains this
-    #[arg(default_value = "")]
-    only: String,
+    /// Run only the work whose name contains one of these
+    only: Vec<String>,
 
-    /// Runs of each workload on each broker
+    /// Runs of each kind of work on each broker
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
     runs: u32,
 
-    /// Where Holdline keeps its log; use a real disk, not a tmpfs, with 14 GiB free
+    /// Where the brokers keep their logs; use a real disk, not a tmpfs, with 60 GiB free
     #[arg(long, default_value = concat!(env!("CARGO_MANIFEST_DIR"), "/target"))]
     scratch: PathBuf,
 
-    /// Leave the peers out, as for profiling
-    #[arg(long)]
-    alone: bool,
+    /// Run only the brokers whose name contains this, and Holdline; may be repeated
+    #[arg(long, value_name = "NAME")]
+    against: Vec<String>,
 
-    /// The NATS server to start
-    #[arg(long, env = "NATS_SERVER", default_value = "nats-server")]
-    nats_server: PathBuf,
+    /// Draw the ratios to this SVG file
+    #[arg(long, value_name = "FILE")]
+    chart: Option<PathBuf>,
+
+    #[command(flatten)]
+    programs: Programs,
 }
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
-    let Arguments { only, runs, scratch, alone, nats_server } = Arguments::parse();
+    let Arguments { only, runs, scratch, against, chart, programs } = Arguments::parse();
     std::fs::create_dir_all(&scratch)?;
-    let (holdline, nats) = (Holdline::build()?, Nats { server: nats_server });
+    programs.build_holdline()?;
+    // The brokers inherit this.
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
 
-    println!("Millions of deliveries a second: the median of {runs} runs, and their range.\n");
-    println!("| Work | Holdline, sync on | NATS core, no disk | Ratio | Target |");
-    println!("|---|---|---|---|---|");
-    for workload in WORKLOADS.iter().filter(|workload| workload.name.contains(&only)) {
-        let (mut ours, mut theirs) = (Vec::new(), Vec::new());
-        for _ in 0..runs {
-            ours.push(measure(&holdline, workload, &scratch).await.context("Holdline failed")?);
-            if !alone {
-                theirs.push(measure(&nats, workload, &scratch).await.context("NATS failed")?);
-            }
-        }
-        if alone {
-            println!("| {} | {} | | | |", workload.name, Summary::of(ours));
-            continue;
-        }
-        let (ours, theirs) = (Summary::of(ours), Summary::of(theirs));
-        let ratio = ours.median / theirs.median;
-        let verdict = verdict(ratio >= workload.target);
-        println!(
-            "| {} | {ours} | {theirs} | {ratio:.1}× | {}× {verdict} |",
-            workload.name, workload.target
-        );
+    let bench = Bench { only, runs, scratch, against, programs, rows: Default::default() };
+    println!("{}", report::HEADING);
+    plan::run(&bench).await?;
+    if let Some(path) = chart {
+        std::fs::write(path, chart::draw(&bench.rows.borrow())?)?;
     }
-    durability::compare(&holdline, &only, runs, &scratch).await
+    Ok(())
 }

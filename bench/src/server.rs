@@ -1,68 +1,115 @@
-//! Starting and stopping a broker's process.
+//! A broker's process, and what it uses. The figures come from Linux's `/proc`.
 
+use std::fs;
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, ensure};
+use rustix::fs::{Advice, fadvise};
+use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 use tokio::net::TcpStream;
 
-use crate::run::Peer;
+/// JetStream reads its files before it listens.
+const START_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// A broker on loopback with a directory of its own. Dropping it removes both.
 pub struct Server {
     pub port: u16,
-    process: Option<Child>,
+    command: Command,
+    process: Child,
     directory: TempDir,
 }
 
 impl Server {
-    pub async fn start(peer: &impl Peer, scratch: &Path) -> Result<Self> {
+    /// `command` is given the port and the directory.
+    pub async fn start(
+        scratch: &Path,
+        command: impl FnOnce(u16, &Path) -> Result<Command>,
+    ) -> Result<Self> {
         let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port();
-        let mut server = Self { port, process: None, directory: tempfile::tempdir_in(scratch)? };
-        server.start_again(peer.command(port, server.directory())?).await?;
+        let directory = tempfile::tempdir_in(scratch)?;
+        let mut command = command(port, directory.path())?;
+        let process = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn();
+        let process =
+            process.with_context(|| format!("cannot start {command:?}; is it installed?"))?;
+        let mut server = Self { port, command, process, directory };
+        server.until_listening().await?;
         Ok(server)
     }
 
-    /// Returns once the port is open.
-    pub async fn start_again(&mut self, mut command: Command) -> Result<()> {
-        let process = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn();
-        self.process =
-            Some(process.with_context(|| format!("cannot start {command:?}; is it installed?"))?);
-        for _ in 0..5000 {
-            if TcpStream::connect((Ipv4Addr::LOCALHOST, self.port)).await.is_ok() {
-                return Ok(());
-            }
-            tokio::time::sleep(Duration::from_millis(1)).await;
-        }
-        bail!("{command:?} never listened")
+    pub fn stop(&mut self, signal: Signal) -> Result<()> {
+        kill_process(Pid::from_child(&self.process), signal)?;
+        Ok(self.process.wait().map(drop)?)
     }
 
-    pub fn kill(&mut self) {
-        if let Some(mut process) = self.process.take() {
-            let _ = process.kill();
-            let _ = process.wait();
-        }
+    pub async fn start_again(&mut self) -> Result<()> {
+        self.process = self.command.spawn()?;
+        self.until_listening().await
     }
 
     pub fn directory(&self) -> &Path {
         self.directory.path()
     }
 
-    pub fn stored_bytes(&self) -> Result<u64> {
-        // Retention may remove a file meanwhile.
-        Ok(self
-            .directory()
-            .read_dir()?
-            .filter_map(|entry| Some(entry.ok()?.metadata().ok()?.len()))
-            .sum())
+    /// Writes its files out, and drops them from the page cache.
+    pub fn chill_files(&self) -> Result<()> {
+        let mut paths = vec![self.directory().to_owned()];
+        while let Some(path) = paths.pop() {
+            if path.is_dir() {
+                path.read_dir()?.try_for_each(|entry| entry.map(|one| paths.push(one.path())))?;
+            } else {
+                let file = fs::File::open(path)?;
+                file.sync_all()?;
+                fadvise(file, 0, None, Advice::DontNeed)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// In user and kernel mode, by all its threads.
+    pub fn processor_time(&self) -> Result<Duration> {
+        let stat = self.read_proc("stat")?;
+        let (_, after_name) = stat.rsplit_once(')').context("no name in /proc/PID/stat")?;
+        let ticks = after_name.split_whitespace().skip(11).take(2).map(str::parse::<u32>);
+        let ticks = ticks.sum::<Result<u32, _>>()?;
+        Ok(Duration::from_secs(ticks.into()) / rustix::param::clock_ticks_per_second() as u32)
+    }
+
+    pub fn resident_mebibytes(&self) -> Result<f64> {
+        self.mebibytes("VmRSS:")
+    }
+
+    pub fn peak_mebibytes(&self) -> Result<f64> {
+        self.mebibytes("VmHWM:")
+    }
+
+    fn mebibytes(&self, label: &str) -> Result<f64> {
+        let status = self.read_proc("status")?;
+        let kibibytes = status.split_whitespace().skip_while(|word| *word != label).nth(1);
+        Ok(kibibytes.context("the broker has ended")?.parse::<f64>()? / 1024.0)
+    }
+
+    fn read_proc(&self, name: &str) -> Result<String> {
+        Ok(fs::read_to_string(format!("/proc/{}/{name}", self.process.id()))?)
+    }
+
+    async fn until_listening(&mut self) -> Result<()> {
+        let began = Instant::now();
+        while TcpStream::connect((Ipv4Addr::LOCALHOST, self.port)).await.is_err() {
+            let may_yet = self.process.try_wait()?.is_none() && began.elapsed() < START_TIMEOUT;
+            ensure!(may_yet, "{:?} never listened", self.command);
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
+        Ok(())
     }
 }
 
 impl Drop for Server {
     fn drop(&mut self) {
-        self.kill();
+        let _ = self.process.kill();
+        let _ = self.process.wait();
     }
 }

@@ -1,0 +1,80 @@
+//! Holdline. By default every event is synced before it is confirmed or delivered.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use bytes::Bytes;
+use holdline_client::{Publisher, Start, Subscriber};
+
+use super::{Peer, Receiver, Sender};
+use crate::server::Server;
+
+#[derive(Clone, Default)]
+pub struct Holdline {
+    /// Where the binaries are.
+    pub directory: PathBuf,
+    pub is_in_memory: bool,
+    pub is_named: bool,
+    pub has_outbox: bool,
+    pub max_disk: Option<&'static str>,
+    pub from: Start,
+}
+
+pub fn url(port: u16) -> String {
+    format!("tcp://127.0.0.1:{port}")
+}
+
+impl Peer for Holdline {
+    type Sender = (Publisher, Vec<String>);
+    type Receiver = Subscriber;
+
+    async fn start(&self, scratch: &Path) -> Result<Server> {
+        Server::start(scratch, |port, directory| {
+            let mut command = Command::new(self.directory.join("holdline-broker"));
+            command.current_dir(directory).args(["--listen", &url(port)]);
+            command.args(self.is_in_memory.then_some("--memory"));
+            command.args(self.max_disk.iter().flat_map(|size| ["--max-disk", size]));
+            Ok(command)
+        })
+        .await
+    }
+
+    async fn sender(&self, server: &Server, topics: &[String]) -> Result<Self::Sender> {
+        let builder = Publisher::builder(url(server.port));
+        let outbox = server.directory().join("outbox");
+        let builder = if self.has_outbox { builder.outbox(outbox) } else { builder };
+        Ok((builder.connect().await?, topics.into()))
+    }
+
+    async fn receiver(&self, server: &Server, filter: &str) -> Result<Subscriber> {
+        let builder = Subscriber::builder(url(server.port)).filter(filter).from(self.from);
+        Ok(if self.is_named { builder.name("bench") } else { builder }.connect().await?)
+    }
+}
+
+impl Sender for (Publisher, Vec<String>) {
+    async fn send(&mut self, topic: usize, payload: &Bytes) -> Result<()> {
+        Ok(self.0.enqueue(&self.1[topic], payload).await?)
+    }
+
+    async fn flush(&mut self) -> Result<()> {
+        Ok(self.0.flush().await?)
+    }
+
+    async fn confirm(&mut self, topic: usize, payload: &Bytes) -> Result<()> {
+        Ok(self.0.publish(&self.1[topic], payload).await.map(drop)?)
+    }
+}
+
+impl Receiver for Subscriber {
+    async fn receive(&mut self, check: impl FnOnce(&[u8]) -> Result<()> + Send) -> Result<()> {
+        let event = self.next().await.context("the stream ended")??;
+        event.ack();
+        check(event.payload())
+    }
+
+    async fn finish(self) -> Result<()> {
+        Ok(self.close().await?)
+    }
+}

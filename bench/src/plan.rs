@@ -1,0 +1,210 @@
+//! Every row of the report, with its target. Payloads are 128 bytes unless a row says otherwise.
+
+use std::time::Instant;
+
+use anyhow::Result;
+use holdline_client::Start;
+use rustix::process::Signal;
+
+use crate::contest::Broker::{self, *};
+use crate::contest::{Bench, Side};
+use crate::peers::{self, Peer};
+use crate::report::Measure;
+use crate::report::Target::{self, RatioAtLeast, RatioAtMost, Under};
+use crate::script::Shape::{self, Fleet, One, Spread};
+use crate::trials::confirmed::Confirmed;
+use crate::trials::idle::Idle;
+use crate::trials::paced::Paced;
+use crate::trials::replay::Replay;
+use crate::trials::stream::Stream;
+use crate::trials::{beside, command_line};
+
+const MILLION: u64 = 1_000_000;
+const ALL: &[Broker] = &[Holdline, NatsCore, RedisPubSub, Mosquitto, JetStream, RedisStreams];
+const ROUTERS: &[Broker] = &[Holdline, NatsCore, RedisPubSub, Mosquitto];
+const CORE_SHARE: &str = "broker's % of a core";
+
+fn measure(index: usize, name: &'static str, target: Target) -> Measure {
+    Measure { index, name, target }
+}
+
+fn rate(least_ratio: f64) -> [Measure; 1] {
+    [measure(0, "deliveries/s", RatioAtLeast(least_ratio))]
+}
+
+fn latency(target: Target) -> [Measure; 2] {
+    [measure(0, "p50, µs", target), measure(1, "p99, µs", target)]
+}
+
+fn small(shape: Shape, events: u64) -> Stream {
+    Stream::new(128..=128, shape, events)
+}
+
+pub async fn run(bench: &Bench) -> Result<()> {
+    streams(bench).await?;
+    single_events(bench).await?;
+    quiet_and_old(bench).await?;
+    own_features(bench).await?;
+    neighbours(bench).await?;
+    full_log(bench).await?;
+    ten_times(bench).await
+}
+
+async fn streams(bench: &Bench) -> Result<()> {
+    let one_to_one = |sizes, events| Stream::new(sizes, One(1), events);
+    let against_redis = &[Holdline, RedisPubSub, NatsCore, Mosquitto, JetStream, RedisStreams][..];
+    let wildcards = small(Spread { topics: 10_000, subscribers: 100 }, 8 * MILLION);
+    let fleet = Stream::new(16..=4096, Fleet, 2 * MILLION);
+    for (work, stream, brokers, target) in [
+        ("128 B, 1 → 1", one_to_one(128..=128, 20 * MILLION), ALL, 4.0),
+        ("1 KiB, 1 → 1", one_to_one(1024..=1024, 4 * MILLION), ALL, 2.0),
+        ("64 KiB, 1 → 1", one_to_one(65_536..=65_536, 100_000), against_redis, 1.0),
+        ("16 B to 8 KiB, 1 → 1", one_to_one(16..=8192, 3 * MILLION), ALL, 2.0),
+        ("1 → 10", small(One(10), 6 * MILLION), ALL, 8.0),
+        ("1 → 100", small(One(100), MILLION), ALL, 8.0),
+        ("10,000 topics → 100 wildcards", wildcards, ROUTERS, 2.0),
+        ("A fleet's topics, 16 B to 4 KiB → 24 wildcards", fleet, ROUTERS, 2.0),
+    ] {
+        bench.contest(work, &stream, brokers, &rate(target)).await?;
+    }
+    Ok(())
+}
+
+async fn single_events(bench: &Bench) -> Result<()> {
+    let (stores, rate) =
+        ([Holdline, RedisStreams, JetStream], [measure(0, "confirmations/s", RatioAtLeast(1.5))]);
+    let awaiting = |publishers| Confirmed { publishers };
+    bench.contest("64 publishers awaiting each event", &awaiting(64), &stores, &rate).await?;
+    bench.contest("1 publisher awaiting each event", &awaiting(1), &stores, &rate).await?;
+
+    let paced = Paced { per_second: 10_000, subscribers: 1 };
+    bench.contest("Latency at 10,000/s", &paced, &stores, &latency(RatioAtMost(0.7))).await?;
+    let (work, brokers) =
+        ("Latency with --memory", [HoldlineInMemory, NatsCore, RedisPubSub, Mosquitto]);
+    bench.contest(work, &paced, &brokers, &latency(RatioAtMost(1.0))).await?;
+
+    let wide = Paced { per_second: 1000, subscribers: 1000 };
+    let measures = [measure(2, CORE_SHARE, RatioAtMost(0.5)), measure(1, "p99, µs", Target::None)];
+    bench.contest("1 → 1,000 at 1,000/s", &wide, &[Holdline, NatsCore], &measures).await
+}
+
+async fn quiet_and_old(bench: &Bench) -> Result<()> {
+    let measures =
+        [measure(0, "broker's MiB", RatioAtMost(0.5)), measure(1, CORE_SHARE, Under(10.0))];
+    let idle = Idle { subscribers: 10_000 };
+    bench.contest("10,000 idle subscribers", &idle, ROUTERS, &measures).await?;
+
+    let measures = [
+        measure(0, "events/s", RatioAtLeast(10.0)),
+        measure(1, "seconds for a topic that is 0.01%", Target::None),
+        measure(2, "that, as % of the full replay", Under(5.0)),
+    ];
+    let replay = Replay::of_gibibytes(5);
+    bench.contest("Cold replay of 5 GiB", &replay, &[Holdline, JetStream], &measures).await
+}
+
+async fn own_features(bench: &Bench) -> Result<()> {
+    let (plain, work) = (bench.holdline(), small(One(1), 10 * MILLION));
+    let commands = Side::new("commands", async || {
+        Ok(vec![command_line::rate(&plain, &plain.start(&bench.scratch).await?, &work).await?])
+    });
+    let sides = vec![commands, bench.side("the library", plain.clone(), &work, 1)];
+    bench.compare("`holdline pub` → `holdline sub`", sides, &rate(0.5)).await?;
+
+    for (name, variant, target) in [
+        (
+            "A name, acknowledging every event",
+            peers::Holdline { is_named: true, ..plain.clone() },
+            0.7,
+        ),
+        ("A disk outbox", peers::Holdline { has_outbox: true, ..plain.clone() }, 0.25),
+    ] {
+        let sides = [("with", variant), ("without", plain.clone())];
+        let sides = sides.map(|(label, holdline)| bench.side(label, holdline, &work, 1));
+        bench.compare(name, sides.into(), &rate(target)).await?;
+    }
+    Ok(())
+}
+
+async fn neighbours(bench: &Bench) -> Result<()> {
+    let (plain, live) = (&bench.holdline(), &small(One(10), 4 * MILLION));
+    let sides = [("with", true), ("without", false)].map(|(label, with_laggards)| {
+        Side::new(label, async move || {
+            beside::laggards(plain, &plain.start(&bench.scratch).await?, live, with_laggards).await
+        })
+    });
+    let measures = [rate(0.8)[0], measure(1, "broker's peak MiB", Under(256.0))];
+    bench.compare("1 → 10, one more stalled and one replaying", sides.into(), &measures).await?;
+
+    let trickle = Paced { per_second: 200, subscribers: 1 };
+    let flooded = Side::new("with", async || {
+        beside::flood(plain, &plain.start(&bench.scratch).await?, &trickle).await
+    });
+    let sides = vec![flooded, bench.side("without", plain.clone(), &trickle, 1)];
+    bench.compare("A trickle of 200/s beside a flood", sides, &latency(Target::None)).await
+}
+
+/// One broker, filled past the default limit of 10 GiB, so that retention runs all the time.
+async fn full_log(bench: &Bench) -> Result<()> {
+    let (plain, work) = (bench.holdline(), small(One(1), 10 * MILLION));
+    let mut kept = None;
+    let full = Side::new("full", async || {
+        let server = match &mut kept {
+            Some(server) => server,
+            none => {
+                let server = none.insert(plain.start(&bench.scratch).await?);
+                small(One(1), 90 * MILLION).rate(&plain, server, 1).await.map(|_| server)?
+            }
+        };
+        Ok(vec![work.rate(&plain, server, 1).await?])
+    });
+    let sides = vec![full, bench.side("an empty log", plain.clone(), &work, 1)];
+    bench.compare("Retention at its limit", sides, &rate(0.8)).await?;
+
+    let Some(mut server) = kept else { return Ok(()) };
+    let restart = Side::new("", async || {
+        // A start reads the newest segment, so each kill finds that filled to another level.
+        small(One(1), fastrand::u64(1..500_000)).rate(&plain, &server, 1).await?;
+        server.stop(Signal::KILL)?;
+        let began = Instant::now();
+        server.start_again().await?;
+        small(One(1), 1).rate(&plain, &server, 1).await?;
+        Ok(vec![began.elapsed().as_secs_f64()])
+    });
+    let measures = [measure(0, "seconds to the next delivery", Under(1.0))];
+    bench.compare("Retention at its limit, then kill -9", vec![restart], &measures).await
+}
+
+/// Each kind of work at ten times its size or more, beside the usual size.
+async fn ten_times(bench: &Bench) -> Result<()> {
+    let spread = |topics, subscribers| small(Spread { topics, subscribers }, 8 * MILLION);
+    for (name, large, label, usual) in [
+        ("Scale: 1 → 1,000", small(One(1000), 100_000), "1 → 100", small(One(100), MILLION)),
+        (
+            "Scale: 100,000 topics → 1,000 wildcards",
+            spread(100_000, 1000),
+            "a tenth",
+            spread(10_000, 100),
+        ),
+        (
+            "Scale: 1,000,000 topics → 100 wildcards",
+            spread(1_000_000, 100),
+            "10,000",
+            spread(10_000, 100),
+        ),
+    ] {
+        let sides = [("", &large), (label, &usual)];
+        let sides = sides.map(|(label, work)| bench.side(label, bench.holdline(), work, 1));
+        bench.compare(name, sides.into(), &rate(0.5)).await?;
+    }
+    let roomy =
+        peers::Holdline { max_disk: Some("60GiB"), from: Start::Beginning, ..bench.holdline() };
+    let (large, usual) = (Replay::of_gibibytes(50), Replay::of_gibibytes(5));
+    let sides = [("", &large), ("5 GiB", &usual)];
+    let sides = sides.map(|(label, work)| bench.side(label, roomy.clone(), work, 1));
+    let measures = [
+        measure(0, "events/s", RatioAtLeast(0.5)),
+        measure(2, "a topic that is 0.01%, as % of that time", Under(5.0)),
+    ];
+    bench.compare("Scale: replaying 50 GiB", sides.into(), &measures).await
+}
