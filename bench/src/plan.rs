@@ -60,8 +60,8 @@ async fn streams(bench: &Bench) -> Result<()> {
         ("1 KiB, 1 → 1", one_to_one(1024..=1024, 4 * MILLION), ALL, 2.0),
         ("64 KiB, 1 → 1", one_to_one(65_536..=65_536, 100_000), against_redis, 1.0),
         ("16 B to 8 KiB, 1 → 1", one_to_one(16..=8192, 3 * MILLION), ALL, 2.0),
-        ("1 → 10", small(One(10), 6 * MILLION), ALL, 8.0),
-        ("1 → 100", small(One(100), MILLION), ALL, 8.0),
+        ("1 → 10 subscribers", small(One(10), 6 * MILLION), ALL, 8.0),
+        ("1 → 100 subscribers", small(One(100), MILLION), ALL, 8.0),
         ("10,000 topics → 100 wildcards", wildcards, ROUTERS, 2.0),
         ("A fleet's topics, 16 B to 4 KiB → 24 wildcards", fleet, ROUTERS, 2.0),
     ] {

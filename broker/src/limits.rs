@@ -9,15 +9,15 @@ const MIB: usize = 1024 * KIB;
 /// Clients past the limit that are told so at once. The rest wait in the listener's backlog.
 pub const MAX_REFUSALS: usize = 8;
 
-/// As many as leave the log its own files. Each may hold a segment open beside its socket.
+/// As many as leave the log its own files: those that it writes, and one for each disk read.
 pub fn max_connections() -> usize {
     const CEILING: u64 = 100_000;
-    const OWN_FILES: u64 = 32;
+    const OWN_FILES: u64 = 32 + (MAX_DISK_READS + MAX_REFUSALS) as u64;
     #[cfg(unix)]
     let files = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
     #[cfg(not(unix))]
     let files = None::<u64>;
-    files.map_or(CEILING, |files| (files.saturating_sub(OWN_FILES) / 2).clamp(1, CEILING)) as usize
+    files.map_or(CEILING, |files| files.saturating_sub(OWN_FILES).clamp(1, CEILING)) as usize
 }
 
 /// The wait for `Hello`, and the silence allowed after it. Clients wait as long on a very slow
@@ -90,8 +90,21 @@ pub const TAIL_BYTES: usize = 64 * MIB;
 /// What a subscriber takes from the log at a time, and so about what a stalled one holds.
 pub const FETCH_BYTES: usize = 512 * KIB;
 
+/// The most subscribers of one filter that are all woken for each of its events, however often.
+pub const SMALL_CROWD: usize = 128;
+
+/// With more, this is the least time between one's writes, for each of them that a thread serves.
+/// It is about five writes' worth, so a crowd leaves most of each core to others.
+pub const PAUSE_PER_SUBSCRIBER: Duration = Duration::from_micros(28);
+
+/// The longest such pause, and so the most that it adds to an event's way.
+pub const MAX_CROWD_PAUSE: Duration = Duration::from_millis(25);
+
 /// The subscribers that read the disk at once. More would only slow the commits.
 pub const MAX_DISK_READS: usize = 8;
+
+/// The latest reads of the disk, kept for other subscribers that are as far behind.
+pub const SHARED_READ_BYTES: usize = 16 * MIB;
 
 /// The matches of filters with topics that are kept with one batch. Past this, each subscriber
 /// matches the batch for itself.

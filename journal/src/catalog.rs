@@ -1,11 +1,13 @@
 //! Which segments exist, and how far they are committed.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::io;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use crate::cursor::{Cursor, Entry};
 use crate::format::{Point, Record};
+use crate::index;
 use crate::segment::Segment;
 use crate::storage::Storage;
 
@@ -26,11 +28,18 @@ pub fn exists(storage: &dyn Storage) -> io::Result<bool> {
 /// The segments in `storage`, oldest first, and the files that a crash left half way through a
 /// rewrite.
 pub(crate) fn list_segments(storage: &dyn Storage) -> io::Result<(Vec<Arc<Segment>>, Vec<String>)> {
-    let (mut found, mut leftovers) = (Vec::new(), Vec::new());
+    let (mut found, mut leftovers, mut indexes) = (Vec::new(), Vec::new(), BTreeMap::new());
     for (name, bytes) in storage.list()? {
-        found.extend(Segment::from_file(&name, bytes));
-        let unfinished = name.strip_suffix(UNFINISHED).and_then(|rest| Segment::from_file(rest, 0));
-        leftovers.extend(unfinished.map(|_| name));
+        let has_ending = |ending| {
+            name.strip_suffix(ending).and_then(|rest| Segment::from_file(rest, 0)).is_some()
+        };
+        if has_ending(UNFINISHED) {
+            leftovers.push(name);
+        } else if has_ending(index::ENDING) {
+            indexes.insert(name, bytes);
+        } else {
+            found.extend(Segment::from_file(&name, bytes));
+        }
     }
     found.sort_by_key(|segment| (segment.start.index, Reverse(segment.replaces_until)));
     let (mut segments, mut replaced_until) = (Vec::new(), 0);
@@ -39,9 +48,11 @@ pub(crate) fn list_segments(storage: &dyn Storage) -> io::Result<(Vec<Arc<Segmen
             leftovers.push(segment.name());
         } else {
             replaced_until = segment.replaces_until.unwrap_or(0);
+            segment.set_index_bytes(indexes.remove(&segment.index_name()).unwrap_or(0));
             segments.push(Arc::new(segment));
         }
     }
+    leftovers.extend(indexes.into_keys());
     Ok((segments, leftovers))
 }
 
@@ -81,10 +92,12 @@ impl Reader {
 
     /// A cursor over the records that take `seq` or any later one.
     pub fn cursor_at(&self, seq: u64) -> Cursor {
-        let catalog = self.catalog();
-        let holders = catalog.segments.partition_point(|segment| segment.start.seq <= seq);
-        let segment = holders.checked_sub(1).map(|last| catalog.segments[last].clone());
-        Cursor::at_seq(self.clone(), segment, seq)
+        Cursor::at_seq(self.clone(), self.segment_of(seq), seq)
+    }
+
+    pub(crate) fn segment_of(&self, seq: u64) -> Option<Arc<Segment>> {
+        let segments = &self.catalog().segments;
+        segments[..segments.partition_point(|segment| segment.start.seq <= seq)].last().cloned()
     }
 
     /// For a journal whose segments each open with a snapshot: the newest that is sound and that
@@ -118,9 +131,9 @@ impl Reader {
         segments.get(next).is_some_and(|segment| seqs.contains(&segment.start.seq))
     }
 
-    /// The size of all the segments.
+    /// The size of all the segments, with their indexes.
     pub fn bytes(&self) -> u64 {
-        self.catalog().segments.iter().map(|segment| segment.bytes()).sum()
+        self.catalog().segments.iter().map(|segment| segment.stored_bytes()).sum()
     }
 
     /// The storage that holds the journal.

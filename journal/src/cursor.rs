@@ -58,6 +58,11 @@ impl Cursor {
         self.reached.seq.max(self.from)
     }
 
+    /// Lets go of its file and its buffer until the next read.
+    pub fn rest(&mut self) {
+        self.scanner = None;
+    }
+
     /// The next entry, or `None` at the end of what is committed. An error may be retried.
     pub fn read(&mut self) -> io::Result<Option<Entry>> {
         loop {
@@ -75,6 +80,7 @@ impl Cursor {
 
     fn step(&mut self) -> io::Result<Option<Entry>> {
         loop {
+            self.open()?;
             if let Some(entry) = self.step_in_group()? {
                 return Ok(Some(entry));
             }
@@ -152,14 +158,18 @@ impl Cursor {
         (catalog.segments.get(following).cloned(), catalog.end)
     }
 
-    fn find_group(&mut self) -> io::Result<Option<Group>> {
-        let scanner = match (&mut self.scanner, &self.segment) {
-            (Some(scanner), _) => scanner,
-            (empty, Some(segment)) => {
-                empty.insert(Scanner::open(&*self.reader.storage, segment.clone())?)
+    fn open(&mut self) -> io::Result<()> {
+        while let (None, Some(segment)) = (&self.scanner, &self.segment) {
+            self.scanner = Some(Scanner::open(&*self.reader.storage, segment.clone())?);
+            // Its file may be gone, and the rest of a group with it.
+            if segment.is_replaced() {
+                *self = self.reader.cursor_at(self.next_seq());
             }
-            (None, None) => return Ok(None),
-        };
-        scanner.find_group(self.offset)
+        }
+        Ok(())
+    }
+
+    fn find_group(&mut self) -> io::Result<Option<Group>> {
+        self.scanner.as_mut().map_or(Ok(None), |scanner| scanner.find_group(self.offset))
     }
 }

@@ -1,5 +1,7 @@
 //! Gathering records for one write.
 
+use std::ops::Range;
+
 use crate::format::{GROUP_HEADER_BYTES, GroupHeader, Place, Point, RECORD_HEADER_BYTES, Record};
 use crate::storage::AlignedBuffer;
 
@@ -14,12 +16,13 @@ impl GroupBuffer {
         self.bytes.len()
     }
 
-    /// Adds a record made of `parts` to a group that will lie at `place`.
-    pub fn push(&mut self, place: Place, seq: u64, span: u32, parts: &[&[u8]]) {
+    /// Adds a record made of `parts` to a group that will lie at `place`, and gives its offsets.
+    pub fn push(&mut self, place: Place, seq: u64, span: u32, parts: &[&[u8]]) -> Range<u64> {
         let start = self.bytes.len().max(GROUP_HEADER_BYTES);
         self.bytes.resize(start + RECORD_HEADER_BYTES);
         parts.iter().for_each(|part| self.bytes.extend(part));
         Record::encode_header(place.plus(start), seq, span, &mut self.bytes[start..]);
+        place.plus(start).offset..place.plus(self.bytes.len()).offset
     }
 
     /// Pads the group to whole blocks, so that the next write never touches a synced one.

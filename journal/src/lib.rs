@@ -13,6 +13,7 @@
 //! | `catalog` | [`Reader`]: which segments exist, and how far they are committed |
 //! | `scanner` | Verified reads within one segment |
 //! | `cursor` | [`Cursor`]: reading on across segments and damage |
+//! | `index` | [`Excerpt`]: reading only the records with given [`Keys`] |
 //! | `seal` | The file that vouches for the last group |
 //! | `recovery` | Telling a torn tail from damage |
 //! | `rewrite` | Thinning and merging old segments |
@@ -35,6 +36,7 @@ mod catalog;
 mod cursor;
 mod format;
 mod group;
+mod index;
 mod recovery;
 mod reserve;
 mod rewrite;
@@ -48,6 +50,7 @@ pub use backup::back_up;
 pub use catalog::{Reader, exists};
 pub use cursor::{Cursor, Entry, Loss};
 pub use format::Record;
+pub use index::{Excerpt, KeyFilter, Keys};
 pub use recovery::Recovery;
 pub use reserve::{is_full, keep_reserve};
 pub use rewrite::{KEPT_SEGMENTS, Sieve};

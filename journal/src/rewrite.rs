@@ -72,6 +72,8 @@ impl Reader {
         drop(catalog);
         self.storage.sync()?;
         for input in inputs {
+            // One that stays is removed at the next start.
+            let _ = self.storage.remove(&input.index_name());
             let name = input.name();
             match input.is_damaged() {
                 true => self.storage.rename(&name, &format!("{name}.damaged")),

@@ -27,6 +27,11 @@ pub(crate) struct Group {
 }
 
 impl Group {
+    /// Where the next record begins.
+    pub fn read_offset(&self) -> u64 {
+        self.offset + u64::from(self.read)
+    }
+
     pub fn end_offset(&self) -> u64 {
         self.offset + u64::from(self.header.padded_length)
     }
@@ -101,7 +106,7 @@ impl Scanner {
     /// The group's next valid record. It steps over a bad one by its length, which may be sound.
     pub fn next_record(&mut self, group: &mut Group) -> io::Result<Option<Record>> {
         while group.read < group.header.length {
-            let offset = group.offset + u64::from(group.read);
+            let offset = group.read_offset();
             let left = (group.header.length - group.read) as usize;
             let length = Record::claimed_length(&self.read(offset, RECORD_HEADER_BYTES)?)
                 .map_or(left, |length| length.min(left));

@@ -21,6 +21,9 @@ pub struct Segment {
     committed_bytes: AtomicU64,
     /// Groups that a seek can start from, learnt while writing or reading.
     landmarks: Mutex<Vec<(Point, u64)>>,
+    /// Zero if it has no index.
+    index_bytes: AtomicU64,
+    is_index_tried: AtomicBool,
     is_replaced: AtomicBool,
     is_damaged: AtomicBool,
 }
@@ -33,6 +36,8 @@ impl Segment {
             salt: getrandom::u64().expect("the system supplies random bytes"),
             committed_bytes: 0.into(),
             landmarks: Mutex::new(vec![(start, 0)]),
+            index_bytes: 0.into(),
+            is_index_tried: false.into(),
             is_replaced: false.into(),
             is_damaged: false.into(),
         }
@@ -100,6 +105,28 @@ impl Segment {
 
     pub(crate) fn set_bytes(&self, bytes: u64) {
         self.committed_bytes.store(bytes, Ordering::Release);
+    }
+
+    /// Its length, and that of its index.
+    pub fn stored_bytes(&self) -> u64 {
+        self.bytes() + self.index_bytes()
+    }
+
+    pub(crate) fn index_name(&self) -> String {
+        self.name() + crate::index::ENDING
+    }
+
+    pub(crate) fn index_bytes(&self) -> u64 {
+        self.index_bytes.load(Ordering::Acquire)
+    }
+
+    pub(crate) fn set_index_bytes(&self, bytes: u64) {
+        self.index_bytes.store(bytes, Ordering::Release);
+    }
+
+    /// Whether it has no index, and this is the first call to find so.
+    pub(crate) fn take_lack_of_index(&self) -> bool {
+        self.index_bytes() == 0 && !self.is_index_tried.swap(true, Ordering::Relaxed)
     }
 
     pub(crate) fn place(&self, offset: u64) -> Place {

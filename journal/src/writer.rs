@@ -6,6 +6,7 @@ use std::sync::Arc;
 use crate::catalog::Reader;
 use crate::format::Point;
 use crate::group::GroupBuffer;
+use crate::index::{IndexBuilder, Keys};
 use crate::recovery::{Recovered, Recovery, recover};
 use crate::reserve::{is_full, with_room};
 use crate::seal::{Seal, SealFile};
@@ -31,6 +32,7 @@ pub struct Journal {
     file: Option<Box<dyn File>>,
     file_bytes: u64,
     group: GroupBuffer,
+    index: IndexBuilder,
     end: Point,
     next_seq: u64,
     has_failed: bool,
@@ -51,6 +53,7 @@ impl Journal {
             file: None,
             file_bytes: 0,
             group: GroupBuffer::default(),
+            index: IndexBuilder::default(),
             end,
             next_seq: unused_seq,
             has_failed: false,
@@ -84,9 +87,18 @@ impl Journal {
     ///
     /// If `span` exceeds the record's length. Recovery bounds the `seq`s in a torn group by that.
     pub fn append(&mut self, span: u32, parts: &[&[u8]]) -> u64 {
+        self.append_with_keys(span, parts, None)
+    }
+
+    /// Like [`append`](Self::append), for a journal with indexes. There, the records that have
+    /// `keys` must be exactly those that take `seq`s.
+    pub fn append_with_keys(&mut self, span: u32, parts: &[&[u8]], keys: Option<&Keys>) -> u64 {
         assert!(span as usize <= parts.iter().map(|part| part.len()).sum());
         let seq = self.next_seq;
-        self.group.push(self.segment.place(self.segment.bytes()), seq, span, parts);
+        let offsets = self.group.push(self.segment.place(self.segment.bytes()), seq, span, parts);
+        if let Some(keys) = keys {
+            self.index.push(seq, offsets, keys);
+        }
         self.next_seq += u64::from(span);
         seq
     }
@@ -107,6 +119,9 @@ impl Journal {
             if journal.file_bytes > journal.segment.bytes() {
                 file.truncate(journal.segment.bytes())?;
             }
+            // If this fails, the segment is left for `take_unindexed`.
+            let index = std::mem::take(&mut journal.index);
+            let _ = index.write(journal.reader.storage(), &journal.segment, journal.end.seq);
             (journal.segment, journal.file_bytes) = (Arc::new(Segment::new(journal.end, None)), 0);
             Ok(())
         })

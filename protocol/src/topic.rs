@@ -109,7 +109,8 @@ impl Filter {
         compare(&self.0, &other.0, true)
     }
 
-    pub(crate) fn levels(&self) -> impl Iterator<Item = &str> {
+    /// Its levels, wildcards included.
+    pub fn levels(&self) -> impl Iterator<Item = &str> {
         self.0.split('/')
     }
 }

@@ -27,7 +27,6 @@ const IDLE_CLOCK_STEP: Duration = Duration::from_secs(3600);
 
 pub struct Committer {
     desk: Desk,
-    feed: Arc<Feed>,
     gate: Arc<Gate>,
     quotas: Quotas,
     retention: Retention,
@@ -44,13 +43,18 @@ impl Committer {
         config: Config,
     ) -> (Intake, impl Future<Output = io::Result<()>>) {
         let gate = Arc::new(Gate::new(config.backlog_quota() / 8));
-        let (intake, requests) = Intake::new(config.intake_bytes(), gate.clone());
+        let (intake, requests) = Intake::new(config.intake_bytes(), gate.clone(), feed.clone());
         let is_blocking = config.is_blocking();
         let committer = Self {
             retention: Retention::new(&config),
             space: Space::new(&config, gate.clone()),
-            desk: Desk { holds: Holds::new(&log, gate.clone()), log, config, stored: Vec::new() },
-            feed,
+            desk: Desk {
+                holds: Holds::new(&log, gate.clone()),
+                log,
+                feed,
+                config,
+                stored: Vec::new(),
+            },
             gate,
             quotas: Quotas::default(),
             requests,
@@ -66,6 +70,7 @@ impl Committer {
         let served = self.serve().await;
         // A job has files open, and the lock must not be free while it does.
         self.retention.abandon_job().await;
+        self.desk.feed.finish_reads().await;
         served?;
         self.desk.log.note_time(Duration::ZERO);
         self.desk.log.journal.close()
@@ -121,7 +126,7 @@ impl Committer {
     }
 
     async fn commit(&mut self) -> io::Result<()> {
-        let Desk { log, stored, .. } = &mut self.desk;
+        let Desk { log, feed, stored, .. } = &mut self.desk;
         while let Err(error) = log.journal.commit() {
             if !is_full(&error) || self.requests.is_closed() {
                 return Err(error);
@@ -129,7 +134,7 @@ impl Committer {
             self.space.note_full();
             sleep(TICK).await;
         }
-        self.feed.extend(stored.drain(..), log);
+        feed.extend(stored.drain(..), log);
         log.release_replies();
         Ok(())
     }

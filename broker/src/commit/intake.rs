@@ -8,12 +8,13 @@ use tokio::sync::{Semaphore, mpsc, oneshot};
 
 use super::gate::Gate;
 use super::holds::{Application, HolderRequest, Holds, Notice};
-use crate::delivery::Stored;
+use crate::delivery::{Feed, Stored};
 use crate::log::Log;
 
 /// The committer's own things, lent to each request in turn.
 pub(super) struct Desk {
     pub log: Log,
+    pub feed: Arc<Feed>,
     pub holds: Holds,
     pub config: crate::Config,
     /// The batches of the pending group.
@@ -31,6 +32,7 @@ pub struct Intake {
     pub(super) room: Arc<Semaphore>,
     pub(super) room_bytes: usize,
     pub(super) gate: Arc<Gate>,
+    pub(super) feed: Arc<Feed>,
     seats: Arc<AtomicU64>,
 }
 
@@ -38,10 +40,11 @@ impl Intake {
     pub(super) fn new(
         room_bytes: usize,
         gate: Arc<Gate>,
+        feed: Arc<Feed>,
     ) -> (Self, mpsc::UnboundedReceiver<Request>) {
         let (requests, receiver) = mpsc::unbounded_channel();
         let room = Arc::new(Semaphore::new(room_bytes));
-        (Self { requests, room, room_bytes, gate, seats: Arc::default() }, receiver)
+        (Self { requests, room, room_bytes, gate, feed, seats: Arc::default() }, receiver)
     }
 
     pub fn has_failed(&self) -> bool {

@@ -9,7 +9,7 @@ use holdline_protocol::limits::MAX_UNSETTLED_BATCHES;
 use tokio::sync::{Semaphore, mpsc};
 
 use super::intake::{Desk, Intake};
-use super::publishing;
+use super::publishing::{self, Prepared};
 use crate::limits::{BATCH_OVERHEAD_BYTES, INTAKE_BYTES_PER_CONNECTION};
 
 /// The committer's answer, sent once all that it says is durable.
@@ -53,8 +53,8 @@ impl Lane {
         self.submit((), move |desk| publishing::register(&mut desk.log, register));
     }
 
-    /// Checks a batch, on the session's thread, so that checking uses every core. The future then
-    /// waits for room and queues it; finish one before the next.
+    /// Checks a batch. The future then waits for room, routes it and queues it; finish one before
+    /// the next. All that runs on the session's thread, and so uses every core.
     pub fn publish(&self, publish: Publish) -> Result<impl Future<Output = ()>, ProtocolError> {
         let Publish { number, settled, .. } = publish;
         if !(1..=MAX_UNSETTLED_BATCHES).contains(&number.saturating_sub(settled))
@@ -82,7 +82,8 @@ impl Lane {
             // Before the shared room, so that a publisher that must wait holds up no other.
             self.intake.gate.pass(publisher, &batch, &self.held_up_by).await;
             let room = [own_room, take(&self.intake.room).await];
-            self.submit(room, move |desk| publishing::publish(desk, publisher, &publish, batch));
+            let prepared = Prepared::new(batch, &self.intake.feed);
+            self.submit(room, move |desk| publishing::publish(desk, publisher, &publish, prepared));
         })
     }
 

@@ -1,16 +1,37 @@
 //! What a publisher's request adds to the log, and what the publisher is told.
 
 use hashbrown::HashMap;
-use holdline_protocol::batch::{Batch, Slot};
+use holdline_journal::Keys;
+use holdline_protocol::batch::Batch;
 use holdline_protocol::error::ErrorCode;
 use holdline_protocol::frame::{Id, Publish, Receipt, Refusal, Register};
 
 use super::intake::Desk;
 use super::lane::Outcome;
 use crate::Config;
-use crate::delivery::Stored;
+use crate::delivery::{Feed, Routing, Stored};
 use crate::log::record::{Events, Record, Registration, Stamp};
+use crate::log::topic_keys::keys_of;
 use crate::log::{Log, Retained, State};
+
+/// A batch, and all that can be worked out about it before it has its place in the log.
+pub(super) struct Prepared {
+    batch: Batch,
+    keys: Keys,
+    routing: Routing,
+    /// Whether any of its events could be refused, or be a repeat.
+    needs_screening: bool,
+}
+
+impl Prepared {
+    pub fn new(batch: Batch, feed: &Feed) -> Self {
+        let fields = batch.fields();
+        let needs_screening = fields.idempotency_key()
+            || fields.retain()
+            || batch.topics().any(|topic| topic.is_reserved());
+        Self { keys: keys_of(&batch), routing: feed.route(&batch), needs_screening, batch }
+    }
+}
 
 pub(super) fn register(log: &mut Log, register: Register) -> Outcome {
     let Register { publisher, settled, sent, outbox_age, .. } = register;
@@ -42,10 +63,15 @@ pub(super) fn register(log: &mut Log, register: Register) -> Outcome {
 }
 
 /// Stores the batch if it is the publisher's next.
-pub(super) fn publish(desk: &mut Desk, publisher: Id, publish: &Publish, batch: Batch) -> Outcome {
+pub(super) fn publish(
+    desk: &mut Desk,
+    publisher: Id,
+    publish: &Publish,
+    prepared: Prepared,
+) -> Outcome {
     let Publish { number, settled, sent_at, .. } = *publish;
-    let Desk { log, config, stored, .. } = desk;
-    if batch.fields().idempotency_key() {
+    let Desk { log, feed, config, stored, .. } = desk;
+    if prepared.batch.fields().idempotency_key() {
         log.forget_idempotency_keys(config.idempotency_window, config.max_idempotency_keys());
     }
     let Some(mark) = log.state().publishers.get(publisher) else {
@@ -67,23 +93,26 @@ pub(super) fn publish(desk: &mut Desk, publisher: Id, publish: &Publish, batch: 
     let skew = sent_at.wrapping_sub(stored_at) as i64;
     let stamp = Stamp { stored_at, skew, possible_repeat: number <= mark.doubt_through };
     let mut receipt = Receipt { number, first_seq: log.head(), ..Receipt::default() };
-    let accepted = screen(log.state(), config, batch, &mut receipt);
+    let is_kept = prepared
+        .needs_screening
+        .then(|| screen(log.state(), config, &prepared.batch, &mut receipt));
+    let accepted = match is_kept.filter(|is_kept| is_kept.contains(&false)) {
+        Some(is_kept) => {
+            let part = prepared.batch.select(|slot| is_kept[slot.offset as usize]);
+            part.map(|part| Prepared::new(part, feed))
+        }
+        None => Some(prepared),
+    };
     let (refusals, repeats) = (receipt.refusals.clone(), receipt.repeats.clone());
     let events = Events { publisher, number, settled, stamp, refusals, repeats };
-    log.append(Record::Events(events), accepted.as_ref());
-    stored.extend(accepted.map(|batch| Stored::new(receipt.first_seq, stamp, batch)));
+    log.append(Record::Events(events), accepted.as_ref().map(|one| (&one.batch, &one.keys)));
+    stored
+        .extend(accepted.map(|one| Stored::new(receipt.first_seq, stamp, one.batch, one.routing)));
     Outcome::Stored(receipt)
 }
 
-/// The events to store. The others go on the receipt.
-fn screen(state: &State, config: &Config, batch: Batch, receipt: &mut Receipt) -> Option<Batch> {
-    let fields = batch.fields();
-    if !fields.idempotency_key()
-        && !fields.retain()
-        && !batch.topics().any(|topic| topic.is_reserved())
-    {
-        return Some(batch);
-    }
+/// Whether to store the event at each offset. The others go on the receipt.
+fn screen(state: &State, config: &Config, batch: &Batch, receipt: &mut Receipt) -> Vec<bool> {
     // What the earlier events of this batch will have changed.
     let (mut keys, mut sizes, mut usage) = (HashMap::new(), HashMap::new(), state.retained.usage);
     let mut is_kept = vec![false; batch.span() as usize];
@@ -93,13 +122,13 @@ fn screen(state: &State, config: &Config, batch: Batch, receipt: &mut Receipt) -
             receipt.refusals.push(Refusal { offset, code: ErrorCode::RESERVED_TOPIC });
             continue;
         }
-        let digest = state.idempotency.digest(&batch, &slot);
+        let digest = state.idempotency.digest(batch, &slot);
         let earlier = |digest| state.idempotency.first_seq(digest).or(keys.get(&digest).copied());
         if let Some(first_seq) = digest.and_then(earlier) {
             receipt.repeats.push((offset, first_seq));
             continue;
         }
-        if let Some(size) = Retained::value_of(&batch, &slot) {
+        if let Some(size) = Retained::value_of(batch, &slot) {
             let topic = topic.as_str();
             let old = sizes.entry(topic).or_insert_with(|| state.retained.size_of(topic));
             let after = usage.replacing(topic, *old, size);
@@ -112,7 +141,5 @@ fn screen(state: &State, config: &Config, batch: Batch, receipt: &mut Receipt) -
         keys.extend(digest.map(|digest| (digest, receipt.first_seq + u64::from(offset))));
         is_kept[offset as usize] = true;
     }
-    drop(sizes);
-    let is_whole = receipt.refusals.is_empty() && receipt.repeats.is_empty();
-    if is_whole { Some(batch) } else { batch.select(|slot: &Slot| is_kept[slot.offset as usize]) }
+    is_kept
 }

@@ -8,7 +8,8 @@ use holdline_protocol::trie::FilterTrie;
 use super::router::RouteId;
 use super::stored::Stored;
 
-const UNWANTED: u64 = u64::MAX;
+/// A topic of a batch, by its index, and the lowest `seq` at which it is wanted.
+pub(super) type Wanted = (u32, u64);
 
 #[derive(Default)]
 pub(super) struct Filters {
@@ -22,26 +23,28 @@ pub(super) struct Filters {
 
 impl Filters {
     /// Returns the lowest `seq` that the filter applies to, which a repeat leaves as it was.
+    /// `listen` gives the route and that `seq`.
     pub fn add(
         &mut self,
         filter: Filter,
-        since: u64,
-        add_route: impl FnOnce(&Filter) -> RouteId,
+        listen: impl FnOnce(&Filter) -> (RouteId, u64),
     ) -> Result<u64, TooManyFilters> {
         if let Some((_, since)) = self.routes.get(&filter) {
             return Ok(*since);
         }
         self.allowance.take(&filter)?;
-        let route = add_route(&filter);
+        let (route, since) = listen(&filter);
         self.newest_route = self.newest_route.max(route);
         self.trie.get_or_insert_with(&filter, || since);
         self.routes.insert(filter, (route, since));
         Ok(since)
     }
 
-    pub fn remove(&mut self, filter: &Filter) -> bool {
+    pub fn remove(&mut self, filter: &Filter) -> Option<RouteId> {
+        let (route, _) = self.routes.remove(filter)?;
         self.trie.remove(filter);
-        self.routes.remove(filter).map(|_| self.allowance.give_back(filter)).is_some()
+        self.allowance.give_back(filter);
+        Some(route)
     }
 
     /// Each filter, with the lowest `seq` that it applies to.
@@ -49,24 +52,27 @@ impl Filters {
         self.routes.iter().map(|(filter, (_, since))| (filter, *since))
     }
 
-    /// For each topic of the batch, the lowest `seq` at which some filter wants it.
-    pub fn since_by_topic(&self, stored: &Stored) -> Vec<u64> {
-        let mut lowest = vec![UNWANTED; stored.batch.topics().len()];
+    pub fn routes(&self) -> impl Iterator<Item = (&Filter, RouteId)> {
+        self.routes.iter().map(|(filter, (route, _))| (filter, *route))
+    }
+
+    /// Fills `wanted` with each topic of the batch that some filter matches, once.
+    pub fn match_topics(&self, stored: &Stored, wanted: &mut Vec<Wanted>) {
+        let (routing, topics) = (&stored.routing, stored.batch.topics());
+        wanted.clear();
         // Take the shorter walk: over the filters in the shared result, or over the topics.
-        let shared = stored.routing.as_ref().filter(|routing| {
-            self.newest_route < routing.first_untried && self.routes.len() <= lowest.len()
-        });
-        if let Some(routing) = shared {
+        if self.newest_route < routing.first_untried && self.routes.len() <= topics.len() {
             for (route, since) in self.routes.values() {
-                routing
-                    .topics_of(*route)
-                    .for_each(|topic| lowest[topic] = lowest[topic].min(*since));
+                wanted.extend(routing.topics_of(*route).map(|topic| (topic, *since)));
             }
         } else {
-            for (lowest, topic) in lowest.iter_mut().zip(stored.batch.topics()) {
-                self.trie.for_each_match(topic, |since| *lowest = (*lowest).min(*since));
+            for (index, topic) in (0..).zip(topics) {
+                self.trie.for_each_match(topic, |since| wanted.push((index, *since)));
             }
         }
-        lowest
+        if self.routes.len() > 1 {
+            wanted.sort_unstable();
+            wanted.dedup_by_key(|(topic, _)| *topic);
+        }
     }
 }

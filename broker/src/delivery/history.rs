@@ -3,18 +3,24 @@
 use std::collections::VecDeque;
 use std::io;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
+use futures_util::future::{BoxFuture, FutureExt, Shared};
 use holdline_journal::storage::{BLOCK_BYTES, run_work};
-use holdline_journal::{Cursor, Entry, Reader};
+use holdline_journal::{Cursor, Entry, Excerpt, Reader};
+use holdline_protocol::batch::Batch;
 use holdline_protocol::error::{ErrorCode, ProtocolError};
 use holdline_protocol::position::{Gap, GapCause};
 use tokio::sync::Semaphore;
+use tokio_util::task::TaskTracker;
 use tracing::error;
 
+use super::feed::Feed;
+use super::router::Routing;
 use super::stored::{Piece, Stored};
-use crate::limits::{FETCH_BYTES, MAX_DISK_READS};
+use crate::limits::{FETCH_BYTES, MAX_DISK_READS, SHARED_READ_BYTES};
 use crate::log::record::{Record, decode_with_batch};
+use crate::log::topic_keys::Query;
 
 /// The retained events looked up at a time.
 const RETAINED_PER_READ: usize = 8192;
@@ -22,29 +28,69 @@ const RETAINED_PER_READ: usize = 8192;
 /// For a retained event this close, reading on is cheaper than a seek.
 const NEAR_SEQS: u64 = 256;
 
-pub(super) struct History {
-    reader: Reader,
-    turns: Arc<Semaphore>,
-}
+/// The batches of an excerpt, or `None` if only a cursor can tell what became of them.
+type SharedRead = Shared<BoxFuture<'static, Option<Arc<[Arc<Stored>]>>>>;
 
-/// Pieces of the log, and the cursor that now stands after them.
-pub(super) struct Chunk {
-    pub pieces: Vec<Piece>,
-    pub cursor: Box<Cursor>,
+pub(super) struct History {
+    pub reader: Reader,
+    turns: Arc<Semaphore>,
+    /// The latest reads, oldest first. Subscribers that lag together read and route a batch once.
+    shared: Mutex<VecDeque<(Excerpt, SharedRead)>>,
+    tasks: TaskTracker,
 }
 
 impl History {
     pub fn new(reader: Reader) -> Self {
-        Self { reader, turns: Arc::new(Semaphore::new(MAX_DISK_READS)) }
+        let turns = Arc::new(Semaphore::new(MAX_DISK_READS));
+        Self { reader, turns, shared: Mutex::default(), tasks: TaskTracker::new() }
     }
 
-    pub fn cursor_at(&self, seq: u64) -> Box<Cursor> {
-        Box::new(self.reader.cursor_at(seq))
+    /// The next pieces, and the cursor that stands after them. There are none only at the end of
+    /// the log.
+    pub async fn scan(&self, mut cursor: Box<Cursor>) -> io::Result<(Vec<Piece>, Box<Cursor>)> {
+        self.in_turn(|| {
+            let pieces = scan(&mut cursor)?;
+            // A subscriber may now stall for days, and files are scarce.
+            cursor.rest();
+            Ok((pieces, cursor))
+        })
+        .await
     }
 
-    /// The chunk has no pieces only at the end of the log.
-    pub fn read(&self, cursor: Box<Cursor>) -> impl Future<Output = io::Result<Chunk>> + use<> {
-        self.in_turn(|| read_chunk(cursor))
+    /// What may match from `seq` to the end of its segment, if that has an index.
+    pub async fn look_up(&self, seq: u64, query: Arc<Query>) -> Option<Vec<Excerpt>> {
+        let reader = self.reader.is_indexed(seq).then(|| self.reader.clone())?;
+        self.in_turn(move || reader.look_up(seq, |keys| query.may_match(keys))).await
+    }
+
+    /// Starts reading `excerpt`, unless that was done lately.
+    pub fn read(&self, excerpt: &Excerpt, feed: &Arc<Feed>) -> SharedRead {
+        let mut shared = self.shared.lock().unwrap();
+        if let Some((_, read)) = shared.iter().rfind(|(other, _)| other == excerpt) {
+            return read.clone();
+        }
+        let (feed, wanted) = (feed.clone(), excerpt.clone());
+        let task = self.tasks.spawn(self.in_turn(move || {
+            let records = feed.history.reader.read_excerpt(&wanted)?;
+            let route = |batch: &Batch| feed.route(batch);
+            records.iter().map(|record| decode(record, route).ok()?.map(Arc::new)).collect()
+        }));
+        let read = task.map(|ended| ended.ok().flatten()).boxed().shared();
+        shared.push_back((excerpt.clone(), read.clone()));
+        let cost = |(excerpt, _): &(Excerpt, _)| FETCH_BYTES.max(excerpt.bytes() as usize);
+        while shared.iter().map(cost).sum::<usize>() > SHARED_READ_BYTES {
+            shared.pop_front();
+        }
+        read
+    }
+
+    pub fn has_free_turn(&self) -> bool {
+        self.turns.available_permits() > 0
+    }
+
+    pub async fn finish_reads(&self) {
+        self.tasks.close();
+        self.tasks.wait().await;
     }
 
     /// Reads the first few of `seqs`, and says how many. One that has been cleaned away since is
@@ -70,14 +116,14 @@ impl History {
     }
 }
 
-fn read_chunk(mut cursor: Box<Cursor>) -> io::Result<Chunk> {
+fn scan(cursor: &mut Cursor) -> io::Result<Vec<Piece>> {
     let (mut pieces, mut bytes) = (Vec::new(), 0);
     while bytes < FETCH_BYTES
         && let Some(entry) = cursor.read()?
     {
         match entry {
             Entry::Record(found) if found.span > 0 => {
-                let Some(stored) = decode(&found)? else { continue };
+                let Some(stored) = decode(&found, unrouted)? else { continue };
                 // A small batch pins the padded block that it was read in.
                 bytes += stored.cost().max(BLOCK_BYTES);
                 pieces.push(Piece::Batch(Arc::new(stored)));
@@ -91,7 +137,7 @@ fn read_chunk(mut cursor: Box<Cursor>) -> io::Result<Chunk> {
             _ => {}
         }
     }
-    Ok(Chunk { pieces, cursor })
+    Ok(pieces)
 }
 
 fn read_retained(reader: &Reader, seqs: &[u64]) -> io::Result<(Vec<Piece>, usize)> {
@@ -108,13 +154,14 @@ fn read_retained(reader: &Reader, seqs: &[u64]) -> io::Result<(Vec<Piece>, usize
             (_, []) => {}
             (Entry::Lost(_), [.., last]) => pieces.push(damage(next..last + 1)),
             (Entry::Record(found), _) => {
-                let Some(Stored { first_seq, stamp, batch, .. }) = decode(&found)? else {
+                let Some(Stored { first_seq, stamp, batch, .. }) = decode(&found, unrouted)? else {
                     continue;
                 };
                 let chosen = batch.select(|slot| {
                     passed.binary_search(&(first_seq + u64::from(slot.offset))).is_ok()
                 });
-                let chosen = chosen.map(|batch| Arc::new(Stored::new(first_seq, stamp, batch)));
+                let stored = |batch| Stored::new(first_seq, stamp, batch, Routing::default());
+                let chosen = chosen.map(stored).map(Arc::new);
                 bytes += chosen.as_ref().map_or(0, |chosen| chosen.cost());
                 pieces.extend(chosen.map(Piece::Retained));
             }
@@ -123,9 +170,20 @@ fn read_retained(reader: &Reader, seqs: &[u64]) -> io::Result<(Vec<Piece>, usize
     Ok((pieces, seqs.len() - rest.len()))
 }
 
-fn decode(found: &holdline_journal::Record) -> io::Result<Option<Stored>> {
+/// For a batch that one subscriber has to itself.
+fn unrouted(_: &Batch) -> Routing {
+    Routing::default()
+}
+
+fn decode(
+    found: &holdline_journal::Record,
+    route: impl Fn(&Batch) -> Routing,
+) -> io::Result<Option<Stored>> {
     Ok(match decode_with_batch(found)? {
-        (Record::Events(events), Some(batch)) => Some(Stored::new(found.seq, events.stamp, batch)),
+        (Record::Events(events), Some(batch)) => {
+            let routing = route(&batch);
+            Some(Stored::new(found.seq, events.stamp, batch, routing))
+        }
         _ => None,
     })
 }

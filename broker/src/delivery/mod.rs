@@ -2,7 +2,17 @@
 //!
 //! Nothing is queued for a subscriber. A [`Subscription`] pulls from the shared log when its client
 //! has room, so a slow one falls behind and costs the others nothing.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `feed`, `stored` | The newest batches, in memory |
+//! | `router`, `bells` | Who wants a batch, and waking them |
+//! | `history`, `catch_up` | Older batches, off the disk |
+//! | `subscription`, `open`, `start` | One subscriber's position, and where it begins |
+//! | `filters`, `scope`, `select` | Its part of a batch |
 
+mod bells;
+mod catch_up;
 mod feed;
 mod filters;
 mod history;
@@ -15,6 +25,7 @@ mod stored;
 mod subscription;
 
 pub use feed::Feed;
+pub use router::Routing;
 pub use start::resolve;
 pub use stored::Stored;
 pub use subscription::{Delivery, Subscription};

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use holdline_protocol::position::GapCause;
 
-use super::filters::Filters;
+use super::filters::{Filters, Wanted};
 use super::stored::Stored;
 use crate::log::horizon::Horizon;
 use crate::log::names::{Loss, Needs};
@@ -47,13 +47,13 @@ impl Scope {
         }
     }
 
-    /// Raises, for each topic of a batch, the lowest `seq` that may be delivered.
-    pub fn raise(&self, stored: &Stored, lowest: &mut [u64]) {
+    /// Raises, for each wanted topic of a batch, the lowest `seq` that may be delivered.
+    pub fn raise(&self, stored: &Stored, wanted: &mut [Wanted]) {
         if let Self::Open { horizon, .. } = self
             && horizon.cuts.iter().any(|cut| cut.before > stored.first_seq)
         {
-            for (lowest, topic) in lowest.iter_mut().zip(stored.batch.topics()) {
-                *lowest = horizon.of_topic(topic).max(*lowest);
+            for (topic, lowest) in wanted {
+                *lowest = horizon.of_topic(stored.batch.topic_at(*topic)).max(*lowest);
             }
         }
     }

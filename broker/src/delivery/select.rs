@@ -6,10 +6,11 @@ use holdline_protocol::batch::Slot;
 use holdline_protocol::frame::Deliver;
 use holdline_protocol::position::unix_millis;
 
-use super::filters::Filters;
+use super::filters::{Filters, Wanted};
 use super::scope::Scope;
 use super::stored::Stored;
 
+#[derive(Default)]
 pub(super) struct Selection {
     pub deliver: Option<Deliver>,
     /// Events that it would have had, but for their expiry.
@@ -17,45 +18,54 @@ pub(super) struct Selection {
 }
 
 /// The events from `from` on that pass `filtering`, if any is given. If that is all of them, the
-/// delivery shares the publisher's own bytes.
+/// delivery shares the publisher's own bytes. If it is a few, the rest are not looked at.
+///
+/// `wanted` is only room to work in.
 pub(super) fn select(
     stored: &Stored,
     from: u64,
     filtering: Option<(&Filters, &Scope)>,
+    wanted: &mut Vec<Wanted>,
     wall_clock: fn() -> SystemTime,
 ) -> Selection {
     let Stored { first_seq, stamp, ref batch, .. } = *stored;
-    let (mut lowest, mut needs) = (Vec::new(), None);
-    if let Some((filters, scope)) = filtering {
-        lowest = filters.since_by_topic(stored);
-        scope.raise(stored, &mut lowest);
-        if lowest.iter().all(|lowest| *lowest >= stored.end_seq()) {
-            return Selection { deliver: None, expired: 0 };
+    match filtering {
+        Some((filters, scope)) => {
+            filters.match_topics(stored, wanted);
+            scope.raise(stored, wanted);
+            wanted.retain(|(_, lowest)| *lowest < stored.end_seq());
         }
-        needs = scope.needs_for(stored).map(|needs| needs.within(first_seq, batch));
+        None => *wanted = (0..batch.topics().len() as u32).map(|topic| (topic, from)).collect(),
     }
+    if wanted.is_empty() {
+        return Selection::default();
+    }
+    let needs = filtering.and_then(|(_, scope)| scope.needs_for(stored));
+    let needs = needs.map(|needs| needs.within(first_seq, batch));
     let publisher_now = batch
         .fields()
         .time_to_live()
         .then(|| unix_millis(wall_clock()).wrapping_add_signed(stamp.skew));
     let has_expired = |slot: &Slot| publisher_now.is_some_and(|now| batch.has_expired(slot, now));
 
-    let mut expired = 0;
-    let is_whole = lowest.iter().fold(from, |most, lowest| most.max(*lowest)) <= first_seq
+    let is_whole = wanted.len() == batch.topics().len()
+        && wanted.iter().fold(from, |most, (_, lowest)| most.max(*lowest)) <= first_seq
         && needs.is_none()
         && (publisher_now.is_none() || !batch.slots().any(|slot| has_expired(&slot)));
-    let bytes = if is_whole {
-        Some(batch.bytes().clone())
+    let (bytes, expired) = if is_whole {
+        (Some(batch.bytes().clone()), 0)
     } else {
-        let part = batch.select(|slot| {
-            let lowest = lowest.get(slot.topic as usize).map_or(from, |lowest| from.max(*lowest));
-            let is_wanted = first_seq + u64::from(slot.offset) >= lowest
-                && needs.as_ref().is_none_or(|is_needed| is_needed(slot));
-            let is_late = is_wanted && has_expired(slot);
-            expired += u32::from(is_late);
-            is_wanted && !is_late
-        });
-        part.map(|part| part.bytes().clone())
+        let mut slots = Vec::with_capacity(wanted.len());
+        for &(topic, lowest) in wanted.iter() {
+            slots.extend(stored.slots_of(topic).filter(|slot| {
+                first_seq + u64::from(slot.offset) >= from.max(lowest)
+                    && needs.as_ref().is_none_or(|is_needed| is_needed(slot))
+            }));
+        }
+        let matching = slots.len();
+        slots.retain(|slot| !has_expired(slot));
+        slots.sort_unstable_by_key(|slot| slot.offset);
+        (batch.encode_part(&slots), (matching - slots.len()) as u32)
     };
     let (stored_at, possible_repeat) = (stamp.stored_at, stamp.possible_repeat);
     let deliver =

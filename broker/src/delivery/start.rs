@@ -35,16 +35,16 @@ pub async fn resolve(feed: &Feed, intake: &Intake, start: Start) -> Result<Origi
 
 /// The first `seq` from `near` on that was stored at or after `time`, or may have been.
 async fn seek_time(feed: &Feed, near: u64, time: u64) -> io::Result<u64> {
-    let mut cursor = feed.history.cursor_at(near);
+    let mut cursor = Box::new(feed.history.reader.cursor_at(near));
     // Thinned or damaged, whatever followed the last earlier batch may have been late enough.
     let mut first = near;
     loop {
-        let chunk = feed.history.read(cursor).await?;
-        cursor = chunk.cursor;
-        if chunk.pieces.is_empty() {
+        let pieces;
+        (pieces, cursor) = feed.history.scan(cursor).await?;
+        if pieces.is_empty() {
             return Ok(first);
         }
-        for piece in chunk.pieces {
+        for piece in pieces {
             match piece {
                 Piece::Batch(stored) if stored.stamp.stored_at >= time => return Ok(first),
                 Piece::Batch(stored) => first = stored.end_seq(),

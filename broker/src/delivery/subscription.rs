@@ -5,21 +5,23 @@ use std::io;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
-use holdline_journal::Cursor;
 use holdline_protocol::error::{ErrorCode, ProtocolError};
 use holdline_protocol::frame::{Deliver, Marks, Subscribed};
 use holdline_protocol::position::{Gap, Position};
 use holdline_protocol::topic::Filter;
+use tokio::time::{Instant, sleep_until};
 
+use super::bells::Bell;
+use super::catch_up::CatchUp;
 use super::feed::{Feed, Live};
-use super::filters::Filters;
-use super::history::{Chunk, unreadable};
-use super::router::Bell;
+use super::filters::{Filters, Wanted};
+use super::history::unreadable;
 use super::scope::Scope;
 use super::select::{Selection, select};
 use super::stored::Piece;
 use crate::log::horizon::Horizon;
 use crate::log::names::Loss;
+use crate::log::topic_keys::Query;
 
 pub enum Delivery {
     Events(Deliver),
@@ -55,6 +57,10 @@ pub struct Subscription {
     retained: VecDeque<u64>,
     fetched: u64,
     source: Source,
+    /// Until then, one of a crowd lets events gather.
+    pause_ends: Option<Instant>,
+    /// Room for `select` to work in.
+    wanted: Vec<Wanted>,
 }
 
 /// Where the next pieces come from.
@@ -62,8 +68,8 @@ enum Source {
     Tail,
     /// Caught up. Nothing matches between `fetched` and where the bell rings.
     Bell,
-    Disk(Box<Cursor>),
-    Reading(BoxFuture<'static, io::Result<Chunk>>),
+    Disk(Box<CatchUp>),
+    Reading(BoxFuture<'static, io::Result<(Vec<Piece>, Box<CatchUp>)>>),
     /// It gives the pieces, and how many of the retained events they account for.
     ReadingRetained(BoxFuture<'static, io::Result<(Vec<Piece>, usize)>>),
 }
@@ -87,6 +93,8 @@ impl Subscription {
             retained: retained.into(),
             fetched: scan_from,
             source: Source::Tail,
+            pause_ends: None,
+            wanted: Vec::new(),
         };
         let since = filters.into_iter().map(|(filter, since)| this.add_filter(filter, since));
         let since = since.collect::<Result<_, _>>()?;
@@ -98,18 +106,22 @@ impl Subscription {
     /// has passed, call [`hold_still`](Self::hold_still) before it does.
     pub fn add_filter(&mut self, filter: Filter, since: Option<u64>) -> Result<u64, ProtocolError> {
         self.scope.filters_changed();
-        let mut live = self.feed.live();
-        let since = since.unwrap_or(live.head);
-        self.filters
-            .add(filter, since, |filter| live.router.add(filter, self.id, self.bell.clone()))
-            .map_err(|error| ErrorCode::TOO_MANY_FILTERS.because(error))
+        if matches!(self.source, Source::Disk(_) | Source::Reading(_)) {
+            // It would pass over what only the new filter wants.
+            self.source = Source::Tail;
+        }
+        let listen = |filter: &Filter| {
+            let (route, head) = self.feed.listen(filter, self.id, self.bell.clone());
+            (route, since.unwrap_or(head))
+        };
+        self.filters.add(filter, listen).map_err(|error| ErrorCode::TOO_MANY_FILTERS.because(error))
     }
 
     /// Says whether it was there.
     pub fn remove_filter(&mut self, filter: &Filter) -> bool {
         self.scope.filters_changed();
-        self.feed.live().router.remove(filter, self.id);
-        self.filters.remove(filter)
+        let route = self.filters.remove(filter);
+        route.map(|route| self.feed.stop_listening(filter, route, self.id)).is_some()
     }
 
     /// Stops keeping pace with the log until the next call of [`next`](Self::next).
@@ -144,7 +156,7 @@ impl Subscription {
                 }
             };
             let Selection { deliver, expired } =
-                select(&stored, self.from, filtering, self.feed.wall_clock);
+                select(&stored, self.from, filtering, &mut self.wanted, self.feed.wall_clock);
             if expired > 0 {
                 let seqs = if deliver.is_some() { stored.end_seq() } else { stored.first_seq }
                     ..stored.end_seq();
@@ -165,15 +177,21 @@ impl Subscription {
             // A long stretch with no match must not keep the session from its socket.
             tokio::task::coop::consume_budget().await;
             match &mut self.source {
+                Source::Bell if let Some(end) = self.pause_ends => {
+                    if end > Instant::now() {
+                        sleep_until(end).await;
+                    }
+                    self.pause_ends = None;
+                }
                 Source::Bell if self.bell.rung_at().is_none() => self.bell.wake.notified().await,
                 Source::Reading(reading) => {
-                    let Chunk { pieces, cursor } = reading.await.map_err(unreadable)?;
+                    let (pieces, catch_up) = reading.await.map_err(unreadable)?;
                     // Retention decides before it cleans, so this covers all that the read missed.
                     let horizon = self.feed.live().horizon.clone();
                     self.note_loss(&horizon);
                     self.pieces.extend(pieces);
-                    self.fetched = self.fetched.max(cursor.next_seq());
-                    self.source = Source::Disk(cursor);
+                    self.fetched = self.fetched.max(catch_up.next_seq());
+                    self.source = Source::Disk(catch_up);
                 }
                 Source::ReadingRetained(reading) => {
                     let (pieces, accounted) = reading.await.map_err(unreadable)?;
@@ -199,17 +217,23 @@ impl Subscription {
 
     /// Takes pieces from the tail if it reaches back far enough, and otherwise starts a disk read.
     fn fetch(&mut self) {
+        if matches!(self.source, Source::Bell) {
+            self.pause_ends = self.bell.pause().map(|pause| Instant::now() + pause);
+        }
         let feed = self.feed.clone();
         let live = feed.live();
         self.fetched = self.next_to_fetch(&live);
         self.note_loss(&live.horizon);
         if self.fetched < live.tail_from {
             drop(live);
-            let cursor = match std::mem::replace(&mut self.source, Source::Tail) {
-                Source::Disk(cursor) if cursor.next_seq() == self.fetched => cursor,
-                _ => feed.history.cursor_at(self.fetched),
+            let catch_up = match std::mem::replace(&mut self.source, Source::Tail) {
+                Source::Disk(catch_up) if catch_up.next_seq() == self.fetched => catch_up,
+                _ => {
+                    let query = Query::new(self.filters.iter().map(|(filter, _)| filter));
+                    CatchUp::new(feed, query, self.fetched)
+                }
             };
-            self.source = Source::Reading(Box::pin(feed.history.read(cursor)));
+            self.source = Source::Reading(Box::pin(catch_up.read()));
             return;
         }
         self.fetched = live.fetch(self.fetched, &mut self.pieces);
@@ -255,7 +279,8 @@ impl Subscription {
 
 impl Drop for Subscription {
     fn drop(&mut self) {
-        let mut live = self.feed.live();
-        self.filters.iter().for_each(|(filter, _)| live.router.remove(filter, self.id));
+        self.filters
+            .routes()
+            .for_each(|(filter, route)| self.feed.stop_listening(filter, route, self.id));
     }
 }

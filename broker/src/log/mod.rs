@@ -10,13 +10,14 @@ pub mod replay;
 mod retained;
 mod state;
 mod timeline;
+pub mod topic_keys;
 
 use std::io;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use holdline_journal::Journal;
 use holdline_journal::storage::Storage;
+use holdline_journal::{Journal, Keys};
 use holdline_protocol::batch::Batch;
 use holdline_protocol::control;
 use holdline_protocol::position::unix_millis;
@@ -110,7 +111,7 @@ impl Log {
     }
 
     /// Adds a record to the pending group and applies it. Returns the batch's first `seq`.
-    pub fn append(&mut self, record: Record, batch: Option<&Batch>) -> u64 {
+    pub fn append(&mut self, record: Record, batch: Option<(&Batch, &Keys)>) -> u64 {
         self.note_time(CLOCK_STEP);
         self.write(record, batch)
     }
@@ -153,11 +154,12 @@ impl Log {
         Ok(())
     }
 
-    fn write(&mut self, record: Record, batch: Option<&Batch>) -> u64 {
+    fn write(&mut self, record: Record, batch: Option<(&Batch, &Keys)>) -> u64 {
+        let (batch, keys) = batch.unzip();
         let (span, attachment) = batch.map_or((0, &[][..]), |batch| (batch.span(), batch.bytes()));
         self.encoded.clear();
         control::encode(&record, &mut self.encoded);
-        let seq = self.journal.append(span, &[&self.encoded, attachment]);
+        let seq = self.journal.append_with_keys(span, &[&self.encoded, attachment], keys);
         self.state.apply(seq, record, batch);
         seq
     }

@@ -6,11 +6,13 @@
 //! | `plan` | Which segments to clean next |
 //! | `sweep` | Cleaning them |
 //! | `count` | Measuring the backlog of a subscription that starts in the past |
+//! | `reindex` | Making an index that is missing |
 //! | `space` | Making publishers wait when there is no room |
 
 mod ages;
 mod count;
 mod plan;
+mod reindex;
 mod space;
 mod sweep;
 
@@ -35,6 +37,7 @@ use crate::log::record::Record;
 pub enum Done {
     Swept(Arc<Segment>, Range<u64>),
     Counted(Count),
+    Indexed,
 }
 
 #[derive(PartialEq)]
@@ -100,7 +103,12 @@ impl Retention {
             Some(Plan::Sweep(inputs, seqs)) => {
                 return Ok(self.start(log, Sweep::job(log, inputs, seqs)));
             }
-            None => return Ok(Count::next_job(log).map_or(Step::Idle, |job| self.start(log, job))),
+            None => {
+                return Ok(match Count::next_job(log) {
+                    Some(job) => self.start(log, job),
+                    None => reindex::next_job(log).map_or(Step::Idle, |job| self.start(log, job)),
+                });
+            }
         }
         self.is_stale = true;
         Ok(Step::Appended)
@@ -134,6 +142,7 @@ impl Retention {
         match done {
             Ok(Done::Swept(output, seqs)) => self.planner.note_swept(log, &output, seqs),
             Ok(Done::Counted(count)) => count.record(log),
+            Ok(Done::Indexed) => {}
             // The next tick tries again.
             Err(error) if is_full(&error) => self.is_stale = false,
             Err(error) => return Err(error),

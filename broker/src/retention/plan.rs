@@ -75,7 +75,7 @@ impl Planner {
         let end_of = |index: usize| segments[index + 1].first_seq();
         let given_up = (0..old).take_while(|index| end_of(*index) <= horizon.all_before).count();
         let is_over =
-            segments.iter().map(|segment| segment.bytes()).sum::<u64>() > self.target_bytes;
+            segments.iter().map(|segment| segment.stored_bytes()).sum::<u64>() > self.target_bytes;
         let pinned = self.pinned(log, &segments[..=given_up]);
 
         let is_worth_thinning = |index: &usize| {

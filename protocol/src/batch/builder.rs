@@ -13,7 +13,7 @@ use crate::limits::{MAX_BATCH_EVENTS, TARGET_BATCH_BYTES};
 use crate::topic::Topic;
 
 /// More than an event's head, time and lengths take, with its topic's length.
-const EVENT_OVERHEAD_BYTES: usize = 32;
+pub(super) const EVENT_OVERHEAD_BYTES: usize = 32;
 
 /// An event to be packed.
 #[derive(Clone, Copy, Debug)]
@@ -47,6 +47,7 @@ fn check_topic(text: &str) -> Result<Topic<'_>, ProtocolError> {
 #[derive(Debug, Default)]
 pub struct BatchBuilder {
     writer: Writer,
+    topics: TopicTable,
     topic_indexes: HashTable<u32>,
     hasher: DefaultHashBuilder,
     last_topic: Option<u32>,
@@ -64,7 +65,7 @@ impl BatchBuilder {
     /// About the encoded size so far.
     #[inline]
     pub fn bytes(&self) -> usize {
-        self.writer.bytes.len() + self.writer.topics.encoded_bytes()
+        self.writer.bytes.len() + self.topics.encoded_bytes()
     }
 
     /// Whether `event` belongs in this batch, and not in the next. An empty batch takes any.
@@ -80,7 +81,7 @@ impl BatchBuilder {
     pub fn push(&mut self, event: &Draft<'_>, time: u64) -> Result<u32, ProtocolError> {
         super::check_size(event.metadata.0.len(), event.payload.len())?;
         let topic = match self.last_topic {
-            Some(last) if self.writer.topics.get(last).as_str() == event.topic => last,
+            Some(last) if self.topics.get(last).as_str() == event.topic => last,
             _ => self.index_of(event.topic)?,
         };
         self.last_topic = Some(topic);
@@ -97,11 +98,20 @@ impl BatchBuilder {
         self.expected_bytes = self.bytes().next_power_of_two().min(TARGET_BATCH_BYTES);
         self.topic_indexes.clear();
         self.last_topic = None;
-        std::mem::take(&mut self.writer).finish()
+        let events_end = self.writer.end_events()?;
+        let Writer { mut bytes, count, span, fields, .. } = std::mem::take(&mut self.writer);
+        let topics = std::mem::take(&mut self.topics);
+        bytes.reserve_exact(topics.encoded_bytes());
+        topics.encode(&mut bytes);
+        // Queues count a batch by its length, so it must not hold much more than that.
+        if bytes.capacity() > bytes.len() + bytes.len() / 4 + 64 {
+            bytes.shrink_to_fit();
+        }
+        Some(Batch { bytes: bytes.into(), events_end, topics, count, span, fields })
     }
 
     fn index_of(&mut self, text: &str) -> Result<u32, ProtocolError> {
-        let topics = &mut self.writer.topics;
+        let topics = &mut self.topics;
         let hash = self.hasher.hash_one(text);
         let is_same = |index: &u32| topics.get(*index).as_str() == text;
         if let Some(index) = self.topic_indexes.find(hash, is_same) {
@@ -117,8 +127,7 @@ impl BatchBuilder {
 /// Encodes events that are known to be valid.
 #[derive(Debug, Default)]
 pub(super) struct Writer {
-    pub(super) topics: TopicTable,
-    bytes: Vec<u8>,
+    pub(super) bytes: Vec<u8>,
     count: u32,
     span: u32,
     time: u64,
@@ -161,18 +170,10 @@ impl Writer {
         self.time = time;
     }
 
-    pub(super) fn finish(self) -> Option<Batch> {
-        let Self { topics, mut bytes, count, span, fields, .. } = self;
-        let events_end = bytes.len();
-        let header = bytes.first_chunk_mut()?;
-        *header = ((events_end - HEADER_BYTES) as u32).to_le_bytes();
-        bytes.reserve_exact(topics.encoded_bytes());
-        topics.encode(&mut bytes);
-        // Queues count a batch by its length, so it must not hold much more than that.
-        if bytes.capacity() > bytes.len() + bytes.len() / 4 + 64 {
-            bytes.shrink_to_fit();
-        }
-        let bytes = bytes.into();
-        Some(Batch { bytes, events_end, topics, count, span, fields })
+    /// Fills in the header, after which the topics may follow. `None` if there are no events.
+    pub(super) fn end_events(&mut self) -> Option<usize> {
+        let events_end = self.bytes.len();
+        *self.bytes.first_chunk_mut()? = ((events_end - HEADER_BYTES) as u32).to_le_bytes();
+        Some(events_end)
     }
 }

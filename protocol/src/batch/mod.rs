@@ -15,6 +15,7 @@
 
 mod builder;
 mod metadata;
+mod part;
 mod topic_table;
 mod varint;
 
@@ -24,6 +25,7 @@ use bytes::Bytes;
 
 pub use self::builder::{BatchBuilder, Draft};
 pub use self::metadata::{Field, FieldKinds, Metadata, MetadataBuilder};
+pub use self::part::Directory;
 use self::topic_table::TopicTable;
 use crate::error::{ErrorCode, ProtocolError};
 use crate::limits::{MAX_BATCH_EVENTS, MAX_METADATA_BYTES, MAX_PAYLOAD_BYTES};
@@ -69,7 +71,7 @@ impl Slot {
 /// A place between two events of a batch. The default is the start.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Bookmark {
-    consumed: usize,
+    consumed: u32,
     offset: u32,
     time: u64,
 }
@@ -91,7 +93,7 @@ impl Batch {
             Self { bytes, events_end, topics, count: 0, span: 0, fields: FieldKinds::default() };
 
         let mut bookmark = Bookmark::default();
-        while HEADER_BYTES + bookmark.consumed < events_end {
+        while HEADER_BYTES + (bookmark.consumed as usize) < events_end {
             let slot = batch
                 .next_slot(&mut bookmark)
                 .ok_or_else(|| malformed("an event is cut short, or there are too many"))?;
@@ -146,6 +148,12 @@ impl Batch {
         (0..self.topics.len()).map(|index| self.topics.get(index))
     }
 
+    /// The topic with this index.
+    #[inline]
+    pub fn topic_at(&self, index: u32) -> Topic<'_> {
+        self.topics.get(index)
+    }
+
     /// The events, in order.
     pub fn slots(&self) -> impl Iterator<Item = Slot> {
         let mut bookmark = Bookmark::default();
@@ -155,7 +163,8 @@ impl Batch {
     /// The event after `bookmark`, which moves past it.
     #[inline]
     pub fn next_slot(&self, bookmark: &mut Bookmark) -> Option<Slot> {
-        let mut rest = self.bytes.get(HEADER_BYTES + bookmark.consumed..self.events_end)?;
+        let mut rest =
+            self.bytes.get(HEADER_BYTES + bookmark.consumed as usize..self.events_end)?;
         let take_range = |rest: &mut &[u8]| {
             let length = varint::take_bytes(rest)?.len();
             let end = self.events_end - rest.len();
@@ -177,7 +186,7 @@ impl Batch {
             return None;
         }
         *bookmark =
-            Bookmark { consumed: payload.end as usize - HEADER_BYTES, offset: offset + 1, time };
+            Bookmark { consumed: payload.end - HEADER_BYTES as u32, offset: offset + 1, time };
         Some(Slot { offset, topic, time, metadata, payload })
     }
 
@@ -197,19 +206,6 @@ impl Batch {
     #[inline]
     pub fn payload(&self, slot: &Slot) -> &[u8] {
         &self.bytes[slot.payload.start as usize..slot.payload.end as usize]
-    }
-
-    /// A copy with only the events that `keep` wants, each at its old offset; `None` if it wants
-    /// none. The copy names no topic but theirs.
-    pub fn select(&self, mut keep: impl FnMut(&Slot) -> bool) -> Option<Self> {
-        let mut writer = builder::Writer::default();
-        let mut new_indexes = vec![None; self.topics.len() as usize];
-        for slot in self.slots().filter(|slot| keep(slot)) {
-            let topic = *new_indexes[slot.topic as usize]
-                .get_or_insert_with(|| writer.topics.push(self.topic(&slot)));
-            writer.push(slot.offset, topic, slot.time, self.metadata(&slot), self.payload(&slot));
-        }
-        writer.finish()
     }
 }
 
