@@ -90,6 +90,10 @@ pub const TAIL_BYTES: usize = 64 * MIB;
 /// What a subscriber takes from the log at a time, and so about what a stalled one holds.
 pub const FETCH_BYTES: usize = 512 * KIB;
 
+/// What a subscriber looks at before it lets others run. Those that lag thus stay close together,
+/// and share their reads; and one that wants 1% of this still has a write's worth.
+pub const TURN_BYTES: usize = 4 * MIB;
+
 /// The most subscribers of one filter that are all woken for each of its events, however often.
 pub const SMALL_CROWD: usize = 128;
 

@@ -105,6 +105,11 @@ async fn accept(socket: &TcpListener, is_failing: &mut bool) -> (Box<dyn Transpo
 
 fn configure(stream: &TcpStream) -> io::Result<()> {
     stream.set_nodelay(true)?;
+    // Loopback has no congestion, and where BBR is the default, its pacing costs a sixth.
+    #[cfg(target_os = "linux")]
+    if stream.peer_addr()?.ip().is_loopback() {
+        let _ = SockRef::from(stream).set_tcp_congestion(b"reno");
+    }
     SockRef::from(stream).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE_AFTER))
 }
 

@@ -81,6 +81,7 @@ impl Lane {
             let own_room = take(&self.room).await;
             // Before the shared room, so that a publisher that must wait holds up no other.
             self.intake.gate.pass(publisher, &batch, &self.held_up_by).await;
+            self.intake.feed.strain.ease(batch.bytes().len()).await;
             let room = [own_room, take(&self.intake.room).await];
             let prepared = Prepared::new(batch, &self.intake.feed);
             self.submit(room, move |desk| publishing::publish(desk, publisher, &publish, prepared));

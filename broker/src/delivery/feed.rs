@@ -11,6 +11,7 @@ use super::bells::{Bell, Bells};
 use super::history::History;
 use super::router::{RouteId, Router, Routing};
 use super::stored::{Piece, Stored};
+use super::strain::Strain;
 use crate::limits::{FETCH_BYTES, TAIL_BYTES};
 use crate::log::horizon::Horizon;
 use crate::log::{Epochs, Log};
@@ -20,6 +21,7 @@ pub struct Feed {
     router: RwLock<Router>,
     live: Mutex<Live>,
     pub(super) history: History,
+    pub strain: Strain,
     pub(super) epochs: Epochs,
     pub(super) wall_clock: fn() -> SystemTime,
 }
@@ -54,6 +56,7 @@ impl Feed {
             router: RwLock::default(),
             live: Mutex::new(live),
             history: History::new(log.journal.reader().clone()),
+            strain: Strain::new(),
             epochs: log.state().epochs.clone(),
             wall_clock,
         }
@@ -123,6 +126,13 @@ impl Live {
     pub fn new_subscriber_id(&mut self) -> u64 {
         self.last_subscriber += 1;
         self.last_subscriber
+    }
+
+    /// Whether `seq` lies in the older three quarters of a full tail.
+    pub fn is_far_back(&self, seq: u64) -> bool {
+        let newest_part = self.tail.len() * (TAIL_BYTES / 4) / self.tail_bytes.max(1);
+        let boundary = self.tail.len().checked_sub(newest_part + 1).map(|index| &self.tail[index]);
+        boundary.is_some_and(|stored| (self.tail_from..stored.first_seq).contains(&seq))
     }
 
     /// Copies out the next batches from `seq`, which must lie in the tail. Returns the `seq` after.

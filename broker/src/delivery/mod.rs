@@ -7,6 +7,7 @@
 //! |---|---|
 //! | `feed`, `stored` | The newest batches, in memory |
 //! | `router`, `bells` | Who wants a batch, and waking them |
+//! | `strain` | Slowing a flood that the cores cannot share out |
 //! | `history`, `catch_up` | Older batches, off the disk |
 //! | `subscription`, `open`, `start` | One subscriber's position, and where it begins |
 //! | `filters`, `scope`, `select` | Its part of a batch |
@@ -22,6 +23,7 @@ mod scope;
 mod select;
 mod start;
 mod stored;
+mod strain;
 mod subscription;
 
 pub use feed::Feed;

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
 
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, FutureExt};
 use holdline_protocol::error::{ErrorCode, ProtocolError};
 use holdline_protocol::frame::{Deliver, Marks, Subscribed};
 use holdline_protocol::position::{Gap, Position};
@@ -19,6 +19,7 @@ use super::history::unreadable;
 use super::scope::Scope;
 use super::select::{Selection, select};
 use super::stored::Piece;
+use crate::limits::TURN_BYTES;
 use crate::log::horizon::Horizon;
 use crate::log::names::Loss;
 use crate::log::topic_keys::Query;
@@ -59,6 +60,8 @@ pub struct Subscription {
     source: Source,
     /// Until then, one of a crowd lets events gather.
     pause_ends: Option<Instant>,
+    /// How much of the log it has looked at since it last let others run.
+    turn_bytes: usize,
     /// Room for `select` to work in.
     wanted: Vec<Wanted>,
 }
@@ -94,6 +97,7 @@ impl Subscription {
             fetched: scan_from,
             source: Source::Tail,
             pause_ends: None,
+            turn_bytes: 0,
             wanted: Vec::new(),
         };
         let since = filters.into_iter().map(|(filter, since)| this.add_filter(filter, since));
@@ -139,8 +143,15 @@ impl Subscription {
         Position { epoch: self.feed.epochs.current(), seq: next.max(self.from) - 1 }
     }
 
-    /// The next delivery among the pieces in hand.
-    pub fn try_next(&mut self) -> Option<Delivery> {
+    /// The next delivery, if it can be had without waiting, and within this turn.
+    pub fn next_now(&mut self) -> Result<Option<Delivery>, ProtocolError> {
+        match self.next_in_hand() {
+            None if !matches!(self.source, Source::Bell) => self.next().now_or_never().transpose(),
+            in_hand => Ok(in_hand),
+        }
+    }
+
+    fn next_in_hand(&mut self) -> Option<Delivery> {
         loop {
             let (stored, filtering) = match self.pieces.pop_front()? {
                 Piece::Batch(stored) => (stored, Some((&self.filters, &self.scope))),
@@ -155,6 +166,7 @@ impl Subscription {
                     return Some(Delivery::Passed { expired: 0, through: seqs.end - 1 });
                 }
             };
+            self.turn_bytes += stored.cost();
             let Selection { deliver, expired } =
                 select(&stored, self.from, filtering, &mut self.wanted, self.feed.wall_clock);
             if expired > 0 {
@@ -171,11 +183,17 @@ impl Subscription {
     /// Waits for the next delivery. Cancel safe; after an error the subscription is spent.
     pub async fn next(&mut self) -> Result<Delivery, ProtocolError> {
         loop {
-            if let Some(delivery) = self.try_next() {
+            if let Some(delivery) = self.next_in_hand() {
                 return Ok(delivery);
             }
-            // A long stretch with no match must not keep the session from its socket.
-            tokio::task::coop::consume_budget().await;
+            if self.turn_bytes >= TURN_BYTES {
+                let began = Instant::now();
+                tokio::task::yield_now().await;
+                if self.feed.live().is_far_back(self.fetched) {
+                    self.feed.strain.note_wait(began.elapsed());
+                }
+                self.turn_bytes = 0;
+            }
             match &mut self.source {
                 Source::Bell if let Some(end) = self.pause_ends => {
                     if end > Instant::now() {

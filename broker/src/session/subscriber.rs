@@ -109,7 +109,7 @@ impl Session<'_> {
                         lease.as_mut().reset(Instant::now() + dead_after);
                     }
                 }
-                first = self.subscription.next(), if may_deliver => self.deliver(first?),
+                first = self.subscription.next(), if may_deliver => self.deliver(first?)?,
                 () = &mut lease, if !self.is_paused => return Err(lease_ran_out()),
             }
         }
@@ -189,7 +189,7 @@ impl Session<'_> {
     }
 
     /// Queues `first` and whatever else is in hand, for one write.
-    fn deliver(&mut self, first: Delivery) {
+    fn deliver(&mut self, first: Delivery) -> Result<(), ProtocolError> {
         let mut next = Some(first);
         while let Some(delivery) = next.take() {
             let frame = match delivery {
@@ -200,8 +200,9 @@ impl Session<'_> {
             self.credit -= i64::from(frame.cost());
             self.link.send(frame);
             if self.credit > 0 && self.link.unsent_bytes() < FETCH_BYTES {
-                next = self.subscription.try_next();
+                next = self.subscription.next_now()?;
             }
         }
+        Ok(())
     }
 }

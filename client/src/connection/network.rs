@@ -27,6 +27,11 @@ pub trait Network: Send + Sync + 'static {
                 return Err(io::ErrorKind::ConnectionRefused.into());
             }
             stream.set_nodelay(true)?;
+            // Loopback has no congestion, and where BBR is the default, its pacing costs a sixth.
+            #[cfg(target_os = "linux")]
+            if address.ip().is_loopback() {
+                let _ = socket2::SockRef::from(&stream).set_tcp_congestion(b"reno");
+            }
             Ok(Box::new(stream) as Box<dyn Transport>)
         })
     }
