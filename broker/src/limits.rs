@@ -36,14 +36,14 @@ pub const INTAKE_BYTES: usize = 32 * MIB;
 
 /// One connection's part of that: enough to fill the next group while one is written, and so
 /// little that a flood delays another publisher by only a group or two.
-pub const INTAKE_BYTES_PER_CONNECTION: usize = 4 * MIB;
+pub const INTAKE_BYTES_PER_CONNECTION: usize = 8 * MIB;
 
 /// What a queued or cached batch costs beyond its bytes.
 pub const BATCH_OVERHEAD_BYTES: usize = 256;
 
 /// The size at which a group is written without gathering more. By here a sync's fixed cost is
 /// small beside the transfer.
-pub const GROUP_BYTES: usize = 2 * MIB;
+pub const GROUP_BYTES: usize = 4 * MIB;
 
 /// The size at which a segment ends. A start reads one segment, and retention cleans one at a time.
 pub const SEGMENT_BYTES: u64 = 64 * MIB as u64;

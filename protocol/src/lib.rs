@@ -12,6 +12,7 @@
 //! | [`control`] | Their serialisation |
 //! | [`codec`] | Frames to bytes and back |
 //! | [`link`] | The codec over any byte stream |
+//! | `inbound` | The memory that it reads into |
 //! | [`error`] | Numbered errors |
 //! | [`address`] | Broker URLs |
 //! | [`limits`] | Every size that a peer may rely on |
@@ -22,6 +23,7 @@ pub mod codec;
 pub mod control;
 pub mod error;
 pub mod frame;
+mod inbound;
 pub mod limits;
 pub mod link;
 pub mod named;

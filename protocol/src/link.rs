@@ -8,17 +8,14 @@ use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use bytes::{Buf, BytesMut};
+use bytes::Buf;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::codec::Decoder;
 use tokio_util::io::{poll_read_buf, poll_write_buf};
 
-use crate::codec::{FrameDecoder, FrameEncoder, LinkError};
+use crate::codec::{FrameDecoder, FrameEncoder, LinkError, SHARE_FROM_BYTES};
 use crate::frame::Frame;
-
-/// Reads start small, so that an idle connection costs little, and grow while they come back full.
-const MIN_READ_BYTES: usize = 512;
-const MAX_READ_BYTES: usize = 512 * 1024;
+use crate::inbound::Inbound;
 
 /// A byte stream that can carry a connection.
 pub trait Transport: AsyncRead + AsyncWrite + Send + Unpin + 'static {}
@@ -38,8 +35,7 @@ pub enum Pumped {
 pub struct Link<In, Out> {
     transport: Box<dyn Transport>,
     decoder: FrameDecoder<In>,
-    inbound: BytesMut,
-    read_bytes: usize,
+    inbound: Inbound,
     encoder: FrameEncoder<Out>,
     is_drained: bool,
 }
@@ -50,8 +46,7 @@ impl<In: Frame, Out: Frame> Link<In, Out> {
         Self {
             transport,
             decoder: FrameDecoder::default(),
-            inbound: BytesMut::new(),
-            read_bytes: MIN_READ_BYTES,
+            inbound: Inbound::new(),
             encoder: FrameEncoder::default(),
             is_drained: false,
         }
@@ -70,12 +65,17 @@ impl<In: Frame, Out: Frame> Link<In, Out> {
 
     /// The next frame among the bytes that have arrived.
     pub fn try_receive(&mut self) -> Result<Option<In>, LinkError> {
-        self.decoder.decode(&mut self.inbound)
+        let mut frame = self.decoder.decode(&mut self.inbound.bytes)?;
+        let batch = frame.as_mut().and_then(Frame::batch_mut);
+        if let Some(shared) = batch.filter(|batch| batch.len() >= SHARE_FROM_BYTES) {
+            self.inbound.lend(shared);
+        }
+        Ok(frame)
     }
 
     /// Whether bytes have arrived that no frame has yet been made of.
     pub fn has_partial_frame(&self) -> bool {
-        !self.inbound.is_empty()
+        !self.inbound.bytes.is_empty()
     }
 
     /// Writes what is queued and, if `listen` is set, reads, until either gets somewhere.
@@ -110,7 +110,7 @@ impl<In: Frame, Out: Frame> Link<In, Out> {
         });
         if written.await.is_ok() {
             while poll_fn(|context| self.poll_read(context)).await.is_ok() {
-                self.inbound.clear();
+                self.inbound.bytes.clear();
             }
         }
     }
@@ -118,7 +118,15 @@ impl<In: Frame, Out: Frame> Link<In, Out> {
     fn poll_drain(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         let mut transport = Pin::new(&mut self.transport);
         while self.encoder.has_remaining() {
-            if ready!(poll_write_buf(transport.as_mut(), context, &mut self.encoder))? == 0 {
+            let count = if self.encoder.chunk().len() == self.encoder.remaining() {
+                // On a socket, a plain write is a shorter way through the kernel.
+                let count = ready!(transport.as_mut().poll_write(context, self.encoder.chunk()))?;
+                self.encoder.advance(count);
+                count
+            } else {
+                ready!(poll_write_buf(transport.as_mut(), context, &mut self.encoder))?
+            };
+            if count == 0 {
                 return Poll::Ready(Err(io::ErrorKind::WriteZero.into()));
             }
         }
@@ -128,20 +136,13 @@ impl<In: Frame, Out: Frame> Link<In, Out> {
     }
 
     fn poll_read(&mut self, context: &mut Context<'_>) -> Poll<Result<(), LinkError>> {
-        if self.inbound.capacity() - self.inbound.len() < self.read_bytes / 8 {
-            self.inbound.reserve(self.read_bytes);
+        let room = self.inbound.make_room();
+        let read = poll_read_buf(Pin::new(&mut self.transport), context, &mut self.inbound.bytes)?;
+        match read {
+            Poll::Pending => self.inbound.note_pause(),
+            Poll::Ready(0) => return Poll::Ready(Err(LinkError::Closed)),
+            Poll::Ready(count) => self.inbound.note_read(count, room),
         }
-        let room = self.inbound.capacity() - self.inbound.len();
-        let count =
-            ready!(poll_read_buf(Pin::new(&mut self.transport), context, &mut self.inbound))?;
-        if count == 0 {
-            return Poll::Ready(Err(LinkError::Closed));
-        }
-        if count == room && count >= self.read_bytes / 2 {
-            self.read_bytes = MAX_READ_BYTES.min(self.read_bytes * 4);
-        } else if count < self.read_bytes / 64 {
-            self.read_bytes = MIN_READ_BYTES.max(self.read_bytes / 2);
-        }
-        Poll::Ready(Ok(()))
+        read.map(|_| Ok(()))
     }
 }

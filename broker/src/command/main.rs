@@ -16,6 +16,10 @@ use tracing_subscriber::filter::LevelFilter;
 
 use crate::config_file::ConfigFile;
 
+/// Batches are made on one thread and freed on another. glibc's allocator is a tenth slower at it.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 const DEFAULT_DATA: &str = "./holdline-data";
 
 /// A publish/subscribe broker that syncs every event to disk before it confirms it.

@@ -12,6 +12,7 @@ use tokio::time::{MissedTickBehavior, interval, sleep};
 use super::gate::Gate;
 use super::holds::Holds;
 use super::intake::{Desk, Intake, Request};
+use super::lookout::Lookout;
 use super::quotas::{Quotas, expire_idle};
 use crate::Config;
 use crate::delivery::Feed;
@@ -80,7 +81,12 @@ impl Committer {
         self.tick()?;
         let mut ticks = interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        // Only a thread of its own may be kept from other work.
+        let mut lookout = self.desk.config.is_blocking().then(Lookout::default);
         loop {
+            if let Some(lookout) = &mut lookout {
+                lookout.watch(|| !self.requests.is_empty());
+            }
             tokio::select! {
                 biased;
                 _ = ticks.tick() => self.tick()?,

@@ -7,7 +7,7 @@
 //! |---|---|
 //! | `intake`, `lane` | The way in, and a publisher's part of it |
 //! | `gate`, `overdraft`, `quotas` | Who must wait for room |
-//! | `committer` | The loop |
+//! | `committer`, `lookout` | The loop, and its wait for the next request |
 //! | `publishing`, `holds`, `grant`, `managing` | What each kind of request adds to the log |
 
 mod committer;
@@ -16,6 +16,7 @@ mod grant;
 mod holds;
 mod intake;
 mod lane;
+mod lookout;
 mod managing;
 mod overdraft;
 mod publishing;

@@ -13,8 +13,8 @@ use super::feed::Feed;
 use super::stored::Piece;
 use crate::log::topic_keys::Query;
 
-/// The excerpts read ahead, so that the disk works while the subscriber does.
-const READS_AHEAD: usize = 3;
+/// How far to read ahead, so that the disk works on several excerpts while the subscriber does.
+const AHEAD_BYTES: u64 = 2 * 1024 * 1024;
 
 /// For a subscriber that takes longer over an excerpt, the disk is not what it waits for.
 const QUICK: Duration = Duration::from_millis(10);
@@ -24,7 +24,7 @@ pub(super) struct CatchUp {
     query: Arc<Query>,
     /// All that matches below this has been returned.
     next_seq: u64,
-    /// What is left of one segment.
+    /// From there on, as far as indexes have been looked at.
     excerpts: VecDeque<Excerpt>,
     cursor: Option<Box<Cursor>>,
     last_read: Instant,
@@ -51,27 +51,43 @@ impl CatchUp {
     }
 
     async fn read_by_index(&mut self) -> Option<Vec<Piece>> {
-        let (feed, history) = (&self.feed, &self.feed.history);
         let is_quick = self.last_read.elapsed() < QUICK;
         if self.excerpts.is_empty() {
-            self.excerpts = history.look_up(self.next_seq, self.query.clone()).await?.into();
+            self.look_further().await;
         }
-        let excerpt = self.excerpts.pop_front()?;
-        let mut pieces = Vec::new();
-        if !excerpt.is_empty() {
-            let read = history.read(&excerpt, feed);
-            if is_quick && history.has_free_turn() {
-                self.excerpts
-                    .iter()
-                    .take(READS_AHEAD)
-                    .for_each(|next| drop(history.read(next, feed)));
-            }
-            let batches = read.await?;
-            let unseen = batches.iter().filter(|stored| stored.end_seq() > self.next_seq);
-            pieces.extend(unseen.cloned().map(Piece::Batch));
+        let (first, history) = (self.excerpts.front()?, &self.feed.history);
+        let read = (!first.is_empty()).then(|| history.read(first, &self.feed));
+        if is_quick && history.has_free_turn() && !self.read_ahead() {
+            self.look_further().await;
         }
-        (self.next_seq, self.cursor) = (excerpt.end_seq(), None);
+        let batches = match read {
+            Some(read) => read.await?,
+            None => Arc::default(),
+        };
+        let unseen = batches.iter().filter(|stored| stored.end_seq() > self.next_seq);
+        let pieces = unseen.cloned().map(Piece::Batch).collect();
+        (self.next_seq, self.cursor) = (self.excerpts.pop_front()?.end_seq(), None);
         Some(pieces)
+    }
+
+    /// Says whether the known excerpts reach far enough.
+    fn read_ahead(&self) -> bool {
+        let mut bytes = 0;
+        for excerpt in self.excerpts.iter().filter(|excerpt| !excerpt.is_empty()) {
+            drop(self.feed.history.read(excerpt, &self.feed));
+            bytes += excerpt.bytes();
+            if bytes >= AHEAD_BYTES {
+                return true;
+            }
+        }
+        false
+    }
+
+    /// Adds the excerpts of one more segment, if it has an index.
+    async fn look_further(&mut self) {
+        let seq = self.excerpts.back().map_or(self.next_seq, Excerpt::end_seq);
+        let found = self.feed.history.look_up(seq, self.query.clone()).await;
+        self.excerpts.extend(found.into_iter().flatten());
     }
 
     async fn scan(&mut self) -> io::Result<Vec<Piece>> {

@@ -29,9 +29,9 @@ impl Packed {
 
 /// How an offer of an event went.
 pub(super) enum Offer {
-    /// `begins_batch` means that whoever takes the batches may have news.
+    /// `is_news` means that whoever takes the batches may have been waiting for this.
     Taken {
-        begins_batch: bool,
+        is_news: bool,
     },
     Full,
 }
@@ -76,7 +76,7 @@ impl Buffer {
         if let Some(waiter) = waiter.take() {
             self.open_waiters.push((offset, waiter));
         }
-        Ok(Offer::Taken { begins_batch: offset == 0 })
+        Ok(Offer::Taken { is_news: offset == 0 && self.finished.len() <= 1 })
     }
 
     /// The oldest batch. With `may_finish`, that can be the one still being filled. It counts

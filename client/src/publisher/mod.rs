@@ -252,8 +252,8 @@ impl Publisher {
                 locked.taken += u64::from(matches!(offer, Offer::Taken { .. }));
                 offer
             };
-            if let Offer::Taken { begins_batch } = offer {
-                if begins_batch {
+            if let Offer::Taken { is_news } = offer {
+                if is_news {
                     if shared.has_outbox { &shared.for_outbox } else { &shared.for_driver }
                         .notify_one();
                 }

@@ -1,7 +1,7 @@
 //! A locked directory on a real file system.
 
 use std::fs::{self, OpenOptions, TryLockError};
-use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
@@ -188,8 +188,10 @@ impl File for DiskFile {
     }
 
     fn write_at(&mut self, offset: u64, blocks: &AlignedBuffer) -> io::Result<()> {
-        self.0.seek(SeekFrom::Start(offset))?;
-        self.0.write_all(blocks)
+        #[cfg(unix)]
+        return std::os::unix::fs::FileExt::write_all_at(&self.0, blocks, offset);
+        #[cfg(not(unix))]
+        self.0.seek(SeekFrom::Start(offset)).and_then(|_| io::Write::write_all(&mut self.0, blocks))
     }
 
     fn truncate(&mut self, length: u64) -> io::Result<()> {

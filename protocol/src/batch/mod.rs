@@ -161,7 +161,7 @@ impl Batch {
     }
 
     /// The event after `bookmark`, which moves past it.
-    #[inline]
+    #[inline(always)]
     pub fn next_slot(&self, bookmark: &mut Bookmark) -> Option<Slot> {
         let mut rest =
             self.bytes.get(HEADER_BYTES + bookmark.consumed as usize..self.events_end)?;
