@@ -111,16 +111,15 @@ async fn own_features(bench: &Bench) -> Result<()> {
     let sides = vec![commands, bench.side("the library", plain.clone(), &work, 1)];
     bench.compare("`holdline pub` → `holdline sub`", sides, &rate(0.5)).await?;
 
-    for (name, variant, target) in [
-        (
-            "A name, acknowledging every event",
-            peers::Holdline { is_named: true, ..plain.clone() },
-            0.7,
-        ),
-        ("A disk outbox", peers::Holdline { has_outbox: true, ..plain.clone() }, 0.25),
+    let named = peers::Holdline { is_named: true, ..plain.clone() };
+    let wildcards = small(Spread { topics: 10_000, subscribers: 100 }, 4 * MILLION);
+    for (name, variant, work, target) in [
+        ("A name, acknowledging every event", named.clone(), &work, 0.7),
+        ("100 names, on 10,000 topics", named, &wildcards, 0.7),
+        ("A disk outbox", peers::Holdline { has_outbox: true, ..plain.clone() }, &work, 0.25),
     ] {
         let sides = [("with", variant), ("without", plain.clone())];
-        let sides = sides.map(|(label, holdline)| bench.side(label, holdline, &work, 1));
+        let sides = sides.map(|(label, holdline)| bench.side(label, holdline, work, 1));
         bench.compare(name, sides.into(), &rate(target)).await?;
     }
     Ok(())

@@ -99,7 +99,7 @@ pub const SMALL_CROWD: usize = 128;
 
 /// With more, this is the least time between one's writes, for each of them that a thread serves.
 /// It is about five writes' worth, so a crowd leaves most of each core to others.
-pub const PAUSE_PER_SUBSCRIBER: Duration = Duration::from_micros(28);
+pub const PAUSE_PER_SUBSCRIBER: Duration = Duration::from_micros(40);
 
 /// The longest such pause, and so the most that it adds to an event's way.
 pub const MAX_CROWD_PAUSE: Duration = Duration::from_millis(25);

@@ -5,7 +5,8 @@ use bytes::{Bytes, BytesMut};
 use holdline_client::MAX_PAYLOAD_BYTES;
 use tokio::io::{AsyncRead, AsyncReadExt};
 
-const READ_BYTES: usize = 256 * 1024;
+/// Each read of stdin is a round trip to another thread.
+const READ_BYTES: usize = 1024 * 1024;
 
 pub struct Lines<R> {
     input: R,

@@ -49,7 +49,9 @@ impl Peer for Holdline {
 
     async fn receiver(&self, server: &Server, filter: &str) -> Result<Subscriber> {
         let builder = Subscriber::builder(url(server.port)).filter(filter).from(self.from);
-        Ok(if self.is_named { builder.name("bench") } else { builder }.connect().await?)
+        Ok(if self.is_named { builder.name(filter.replace(['/', '+', '#'], "-")) } else { builder }
+            .connect()
+            .await?)
     }
 }
 

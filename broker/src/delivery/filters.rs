@@ -52,7 +52,7 @@ impl Filters {
         self.routes.iter().map(|(filter, (_, since))| (filter, *since))
     }
 
-    pub fn routes(&self) -> impl Iterator<Item = (&Filter, RouteId)> {
+    pub fn routes(&self) -> impl ExactSizeIterator<Item = (&Filter, RouteId)> {
         self.routes.iter().map(|(filter, (route, _))| (filter, *route))
     }
 

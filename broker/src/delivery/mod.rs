@@ -5,14 +5,15 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `feed`, `stored` | The newest batches, in memory |
-//! | `router`, `bells` | Who wants a batch, and waking them |
+//! | `feed` | What all subscribers share |
+//! | `tail`, `stored` | The newest batches, in memory |
+//! | `router`, `bell` | Who wants a batch, and waking them |
 //! | `strain` | Slowing a flood that the cores cannot share out |
 //! | `history`, `catch_up` | Older batches, off the disk |
 //! | `subscription`, `open`, `start` | One subscriber's position, and where it begins |
 //! | `filters`, `scope`, `select` | Its part of a batch |
 
-mod bells;
+mod bell;
 mod catch_up;
 mod feed;
 mod filters;
@@ -25,6 +26,7 @@ mod start;
 mod stored;
 mod strain;
 mod subscription;
+mod tail;
 
 pub use feed::Feed;
 pub use router::Routing;

@@ -22,7 +22,7 @@ impl Subscription {
     ) -> Result<(Self, Subscribed), ProtocolError> {
         let (head, horizon) = {
             let live = feed.live();
-            (live.head, live.horizon.clone())
+            (live.tail.head, live.horizon.clone())
         };
         let mut from = match origin {
             Origin::Now | Origin::Last => head,

@@ -35,8 +35,9 @@ impl Routing {
         own.map(|(_, topic)| *topic)
     }
 
+    /// With its batch's places in the routes' lists.
     pub(super) fn bytes(&self) -> usize {
-        size_of_val(&*self.matches)
+        2 * size_of_val(&*self.matches)
     }
 }
 

@@ -11,7 +11,7 @@ use holdline_protocol::position::{Gap, Position};
 use holdline_protocol::topic::Filter;
 use tokio::time::{Instant, sleep_until};
 
-use super::bells::Bell;
+use super::bell::Bell;
 use super::catch_up::CatchUp;
 use super::feed::{Feed, Live};
 use super::filters::{Filters, Wanted};
@@ -189,7 +189,7 @@ impl Subscription {
             if self.turn_bytes >= TURN_BYTES {
                 let began = Instant::now();
                 tokio::task::yield_now().await;
-                if self.feed.live().is_far_back(self.fetched) {
+                if self.feed.live().tail.is_far_back(self.fetched) {
                     self.feed.strain.note_wait(began.elapsed());
                 }
                 self.turn_bytes = 0;
@@ -228,7 +228,7 @@ impl Subscription {
 
     fn next_to_fetch(&self, live: &Live) -> u64 {
         match self.source {
-            Source::Bell => self.fetched.max(self.bell.rung_at().unwrap_or(live.head)),
+            Source::Bell => self.fetched.max(self.bell.rung_at().unwrap_or(live.tail.head)),
             _ => self.fetched,
         }
     }
@@ -242,7 +242,7 @@ impl Subscription {
         let live = feed.live();
         self.fetched = self.next_to_fetch(&live);
         self.note_loss(&live.horizon);
-        if self.fetched < live.tail_from {
+        if self.fetched < live.tail.from {
             drop(live);
             let catch_up = match std::mem::replace(&mut self.source, Source::Tail) {
                 Source::Disk(catch_up) if catch_up.next_seq() == self.fetched => catch_up,
@@ -254,8 +254,9 @@ impl Subscription {
             self.source = Source::Reading(Box::pin(catch_up.read()));
             return;
         }
-        self.fetched = live.fetch(self.fetched, &mut self.pieces);
-        self.source = if self.fetched < live.head {
+        let routes = self.filters.routes().map(|(_, route)| route);
+        self.fetched = live.tail.fetch(self.fetched, routes, &mut self.pieces);
+        self.source = if self.fetched < live.tail.head {
             Source::Tail
         } else {
             self.bell.arm();

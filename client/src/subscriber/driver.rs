@@ -4,7 +4,9 @@
 //! which renews its lease, and takes `dead_after` without a byte for a fault. Each new connection
 //! states the filters and the position again.
 
+use std::future::poll_fn;
 use std::pin::pin;
+use std::task::Poll;
 use std::time::Duration;
 
 use futures_util::future::OptionFuture;
@@ -15,6 +17,9 @@ use tokio::time::{Instant, sleep};
 use super::inbox::{Asked, Inbox};
 use super::wanted::Change;
 use crate::connection::{Connection, Connector, Fault, Stopped};
+
+/// After a read of this much, the application gets its turn while the events are still in the cache.
+const GIVE_WAY_BYTES: i64 = 128 * 1024;
 
 /// From the handle.
 pub(super) enum Command {
@@ -81,10 +86,14 @@ impl Driver {
         let mut probe_due = pin!(sleep(self.probe_interval));
         let mut is_releasing = false;
         loop {
+            let credit = self.inbox.wanted.credit;
             while let Some(frame) = connection.try_receive()? {
                 self.inbox.receive(frame, &mut asked, |role| {
                     self.connector.working_as(connection, role)
                 })?;
+            }
+            if credit - self.inbox.wanted.credit >= GIVE_WAY_BYTES {
+                give_way().await;
             }
             let acks =
                 self.inbox.acks.as_ref().filter(|acks| asked.is_subscribed() && !acks.is_in_flight);
@@ -137,4 +146,18 @@ impl Driver {
         }
         connection.link.send(ClientFrame::Ack(ack));
     }
+}
+
+/// Goes to the back of the queue, from where another thread can take it. After tokio's `yield_now`
+/// it would wait for this thread, which the application may block.
+async fn give_way() {
+    let mut has_waited = false;
+    poll_fn(|context| {
+        if std::mem::replace(&mut has_waited, true) {
+            return Poll::Ready(());
+        }
+        context.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await;
 }

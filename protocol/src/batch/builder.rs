@@ -173,7 +173,8 @@ impl Writer {
     /// Fills in the header, after which the topics may follow. `None` if there are no events.
     pub(super) fn end_events(&mut self) -> Option<usize> {
         let events_end = self.bytes.len();
-        *self.bytes.first_chunk_mut()? = ((events_end - HEADER_BYTES) as u32).to_le_bytes();
+        let header = self.bytes.first_chunk_mut()?;
+        *header = ((events_end - HEADER_BYTES) as u32).to_le_bytes();
         Some(events_end)
     }
 }

@@ -8,8 +8,6 @@ use std::time::Duration;
 use tokio::runtime::Handle;
 use tokio::sync::Notify;
 
-use super::router::RouteId;
-use super::stored::Stored;
 use crate::limits::{MAX_CROWD_PAUSE, PAUSE_PER_SUBSCRIBER, SMALL_CROWD};
 
 /// Tells a subscriber that has caught up where its next event is. Until it rings, the subscriber
@@ -49,44 +47,35 @@ impl Bell {
     }
 }
 
+/// The bells of one route.
 #[derive(Default)]
-pub(super) struct Bells(BTreeMap<RouteId, Listeners>);
-
-#[derive(Default)]
-struct Listeners {
+pub(super) struct Ringer {
     by_subscriber: BTreeMap<u64, Arc<Bell>>,
     /// The group that last rang them, by the `seq` after it. None can be armed again within one.
     rung_in: u64,
 }
 
-impl Bells {
-    pub fn add(&mut self, route: RouteId, subscriber: u64, bell: Arc<Bell>) {
-        self.0.entry(route).or_default().by_subscriber.insert(subscriber, bell);
+impl Ringer {
+    pub fn add(&mut self, subscriber: u64, bell: Arc<Bell>) {
+        self.by_subscriber.insert(subscriber, bell);
     }
 
-    /// Says whether that was the route's last subscriber.
-    pub fn remove(&mut self, route: RouteId, subscriber: u64) -> bool {
-        let listeners = &mut self.0.entry(route).or_default().by_subscriber;
-        listeners.remove(&subscriber);
-        listeners.is_empty() && self.0.remove(&route).is_some()
+    /// Says whether that was the last.
+    pub fn remove(&mut self, subscriber: u64) -> bool {
+        self.by_subscriber.remove(&subscriber);
+        self.by_subscriber.is_empty()
     }
 
-    /// Rings the armed bells of those that may want this batch of a group that ends at `head`, and
-    /// adds them to `rung`.
-    pub fn ring(&mut self, stored: &Stored, head: u64, rung: &mut Vec<Arc<Bell>>) {
-        let mut ring = |listeners: &mut Listeners| {
-            if std::mem::replace(&mut listeners.rung_in, head) == head {
-                return;
-            }
-            for bell in listeners.by_subscriber.values().filter(|bell| bell.rung_at().is_none()) {
-                bell.rung_at.store(stored.first_seq, Ordering::Relaxed);
-                bell.crowd.store(listeners.by_subscriber.len(), Ordering::Relaxed);
-                rung.push(bell.clone());
-            }
-        };
-        for route in stored.routing.routes() {
-            self.0.get_mut(&route).into_iter().for_each(&mut ring);
+    /// Rings the armed ones for the batch at `seq`, in a group that ends at `head`, and adds them
+    /// to `rung`.
+    pub fn ring(&mut self, seq: u64, head: u64, rung: &mut Vec<Arc<Bell>>) {
+        if std::mem::replace(&mut self.rung_in, head) == head {
+            return;
         }
-        self.0.range_mut(stored.routing.first_untried..).for_each(|(_, listeners)| ring(listeners));
+        for bell in self.by_subscriber.values().filter(|bell| bell.rung_at().is_none()) {
+            bell.rung_at.store(seq, Ordering::Relaxed);
+            bell.crowd.store(self.by_subscriber.len(), Ordering::Relaxed);
+            rung.push(bell.clone());
+        }
     }
 }
