@@ -50,7 +50,7 @@ pub use backup::back_up;
 pub use catalog::{Reader, exists};
 pub use cursor::{Cursor, Entry, Loss};
 pub use format::Record;
-pub use index::{Excerpt, KeyFilter, Keys};
+pub use index::{Aside, Excerpt, KeyFilter, Keys, Listing};
 pub use recovery::Recovery;
 pub use reserve::{is_full, keep_reserve};
 pub use rewrite::{KEPT_SEGMENTS, Sieve};

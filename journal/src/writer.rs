@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::catalog::Reader;
 use crate::format::Point;
 use crate::group::GroupBuffer;
-use crate::index::{IndexBuilder, Keys};
+use crate::index::{IndexBuilder, Listing};
 use crate::recovery::{Recovered, Recovery, recover};
 use crate::reserve::{is_full, with_room};
 use crate::seal::{Seal, SealFile};
@@ -87,17 +87,17 @@ impl Journal {
     ///
     /// If `span` exceeds the record's length. Recovery bounds the `seq`s in a torn group by that.
     pub fn append(&mut self, span: u32, parts: &[&[u8]]) -> u64 {
-        self.append_with_keys(span, parts, None)
+        self.append_listed(span, parts, None)
     }
 
     /// Like [`append`](Self::append), for a journal with indexes. There, the records that have
-    /// `keys` must be exactly those that take `seq`s.
-    pub fn append_with_keys(&mut self, span: u32, parts: &[&[u8]], keys: Option<&Keys>) -> u64 {
+    /// a `listing` must be exactly those that take `seq`s.
+    pub fn append_listed(&mut self, span: u32, parts: &[&[u8]], listing: Option<Listing>) -> u64 {
         assert!(span as usize <= parts.iter().map(|part| part.len()).sum());
         let seq = self.next_seq;
         let offsets = self.group.push(self.segment.place(self.segment.bytes()), seq, span, parts);
-        if let Some(keys) = keys {
-            self.index.push(seq, offsets, keys);
+        if let Some(listing) = listing {
+            self.index.push(seq, offsets, listing);
         }
         self.next_seq += u64::from(span);
         seq

@@ -1,7 +1,7 @@
 //! What a publisher's request adds to the log, and what the publisher is told.
 
 use hashbrown::HashMap;
-use holdline_journal::Keys;
+use holdline_journal::Listing;
 use holdline_protocol::batch::Batch;
 use holdline_protocol::error::ErrorCode;
 use holdline_protocol::frame::{Id, Publish, Receipt, Refusal, Register};
@@ -10,14 +10,14 @@ use super::intake::Desk;
 use super::lane::Outcome;
 use crate::Config;
 use crate::delivery::{Feed, Routing, Stored};
+use crate::log::listing::listing_of;
 use crate::log::record::{Events, Record, Registration, Stamp};
-use crate::log::topic_keys::keys_of;
 use crate::log::{Log, Retained, State};
 
 /// A batch, and all that can be worked out about it before it has its place in the log.
 pub(super) struct Prepared {
     batch: Batch,
-    keys: Keys,
+    listing: Listing,
     routing: Routing,
     /// Whether any of its events could be refused, or be a repeat.
     needs_screening: bool,
@@ -29,7 +29,7 @@ impl Prepared {
         let needs_screening = fields.idempotency_key()
             || fields.retain()
             || batch.topics().any(|topic| topic.is_reserved());
-        Self { keys: keys_of(&batch), routing: feed.route(&batch), needs_screening, batch }
+        Self { listing: listing_of(&batch), routing: feed.route(&batch), needs_screening, batch }
     }
 }
 
@@ -105,9 +105,13 @@ pub(super) fn publish(
     };
     let (refusals, repeats) = (receipt.refusals.clone(), receipt.repeats.clone());
     let events = Events { publisher, number, settled, stamp, refusals, repeats };
-    log.append(Record::Events(events), accepted.as_ref().map(|one| (&one.batch, &one.keys)));
-    stored
-        .extend(accepted.map(|one| Stored::new(receipt.first_seq, stamp, one.batch, one.routing)));
+    match accepted {
+        Some(Prepared { batch, listing, routing, .. }) => {
+            let first_seq = log.append(Record::Events(events), Some((&batch, listing)));
+            stored.push(Stored::new(first_seq, stamp, batch, routing));
+        }
+        None => _ = log.append(Record::Events(events), None),
+    }
     Outcome::Stored(receipt)
 }
 

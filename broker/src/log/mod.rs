@@ -3,6 +3,7 @@
 mod epochs;
 pub mod horizon;
 mod idempotency;
+pub mod listing;
 pub mod names;
 mod publishers;
 pub mod record;
@@ -17,7 +18,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use holdline_journal::storage::Storage;
-use holdline_journal::{Journal, Keys};
+use holdline_journal::{Journal, Listing};
 use holdline_protocol::batch::Batch;
 use holdline_protocol::control;
 use holdline_protocol::position::unix_millis;
@@ -111,7 +112,7 @@ impl Log {
     }
 
     /// Adds a record to the pending group and applies it. Returns the batch's first `seq`.
-    pub fn append(&mut self, record: Record, batch: Option<(&Batch, &Keys)>) -> u64 {
+    pub fn append(&mut self, record: Record, batch: Option<(&Batch, Listing)>) -> u64 {
         self.note_time(CLOCK_STEP);
         self.write(record, batch)
     }
@@ -154,12 +155,13 @@ impl Log {
         Ok(())
     }
 
-    fn write(&mut self, record: Record, batch: Option<(&Batch, &Keys)>) -> u64 {
-        let (batch, keys) = batch.unzip();
+    fn write(&mut self, record: Record, batch: Option<(&Batch, Listing)>) -> u64 {
+        let (batch, listing) = batch.unzip();
         let (span, attachment) = batch.map_or((0, &[][..]), |batch| (batch.span(), batch.bytes()));
         self.encoded.clear();
         control::encode(&record, &mut self.encoded);
-        let seq = self.journal.append_with_keys(span, &[&self.encoded, attachment], keys);
+        let listing = listing.map(|listing| listing::complete(listing, &self.encoded));
+        let seq = self.journal.append_listed(span, &[&self.encoded, attachment], listing);
         self.state.apply(seq, record, batch);
         seq
     }

@@ -5,8 +5,7 @@
 //! for the whole. So a filter is narrowed by every literal level, wherever its wildcards are.
 
 use holdline_journal::{KeyFilter, Keys};
-use holdline_protocol::batch::Batch;
-use holdline_protocol::topic::Filter;
+use holdline_protocol::topic::{Filter, Topic};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 /// The key of the empty prefix. Any number that is not a depth would do.
@@ -24,9 +23,9 @@ fn whole_key(parent: u64, level: &[u8]) -> u64 {
     xxh3_64_with_seed(level, !parent)
 }
 
-pub fn keys_of(batch: &Batch) -> Keys {
+pub fn keys_of<'a>(topics: impl Iterator<Item = Topic<'a>>) -> Keys {
     let mut keys = Keys::default();
-    for topic in batch.topics() {
+    for topic in topics {
         let mut levels =
             (0..).zip(topic.as_str().as_bytes().split(|byte| *byte == b'/')).peekable();
         let mut parent = ROOT;

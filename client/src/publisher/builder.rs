@@ -137,6 +137,7 @@ impl PublisherBuilder {
             for_outbox: Default::default(),
             for_callers: Default::default(),
             stop: Default::default(),
+            unbudgeted_bytes: 0.into(),
         });
         let outbox = store.map(|store| outbox::start(store, shared.clone()));
         if has_outbox {

@@ -238,8 +238,10 @@ impl Publisher {
         deadline: Deadline,
     ) -> Result<(), Error> {
         // A loop of calls that never wait must still let the driver run.
-        tokio::task::coop::consume_budget().await;
         let shared = &self.handle.shared;
+        if shared.is_budget_due(event.payload.len()) {
+            tokio::task::coop::consume_budget().await;
+        }
         loop {
             let now = shared.now();
             let offer = {

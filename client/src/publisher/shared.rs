@@ -5,6 +5,7 @@
 //! handle → buffer → disk → window → driver     with one
 //! ```
 
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, MutexGuard};
 use std::time::SystemTime;
 
@@ -19,6 +20,13 @@ use super::buffer::Buffer;
 use super::window::Window;
 use crate::Error;
 
+/// Tokio ends a task's turn after 128 units. At a unit for each event, a publisher would get a few
+/// microseconds in each round, and starve beside any busy task.
+const BYTES_PER_BUDGET_UNIT: usize = 4096;
+
+/// Taking an event is as much work as copying this much more.
+const EVENT_WORK_BYTES: usize = 128;
+
 pub(crate) struct Shared {
     pub locked: Mutex<Locked>,
     pub has_outbox: bool,
@@ -28,6 +36,8 @@ pub(crate) struct Shared {
     /// A count has moved, or the publisher is closing.
     pub for_callers: Notify,
     pub stop: CancellationToken,
+    /// The work done since a unit of the runtime's budget was last spent.
+    pub unbudgeted_bytes: AtomicUsize,
 }
 
 pub(crate) struct Locked {
@@ -56,6 +66,15 @@ impl Shared {
     #[inline]
     pub fn now(&self) -> u64 {
         unix_millis((self.clock)())
+    }
+
+    /// Callers that race may lose counts, which only lengthens a turn.
+    #[inline]
+    pub fn is_budget_due(&self, payload_bytes: usize) -> bool {
+        let bytes =
+            self.unbudgeted_bytes.load(Ordering::Relaxed) + payload_bytes + EVENT_WORK_BYTES;
+        self.unbudgeted_bytes.store(bytes % BYTES_PER_BUDGET_UNIT, Ordering::Relaxed);
+        bytes >= BYTES_PER_BUDGET_UNIT
     }
 
     pub async fn until(&self, condition: impl Fn(&Locked) -> bool) {

@@ -4,7 +4,7 @@ use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Keys, Run};
+use super::{Aside, Keys, Listing, Run};
 use crate::catalog::Reader;
 use crate::format::{RECORD_HEADER_BYTES, Record};
 use crate::scanner::Scanner;
@@ -13,9 +13,6 @@ use crate::storage::{AlignedBuffer, Storage};
 
 /// A run longer than this is a single record. A disk reads this much about as soon as one block.
 const RUN_BYTES: u64 = 32 * 1024;
-
-/// A filter takes at most this part of the room of its run.
-const FILTER_SHARE: usize = 16;
 
 #[derive(Default)]
 pub(crate) struct IndexBuilder {
@@ -26,26 +23,30 @@ pub(crate) struct IndexBuilder {
 
 impl IndexBuilder {
     /// Adds the record that lies at these offsets, and takes `seq`s from `seq` on.
-    pub fn push(&mut self, seq: u64, offsets: Range<u64>, keys: &Keys) {
-        if self.open.as_ref().is_some_and(|(run, _)| offsets.end - run.offset > RUN_BYTES) {
-            self.end_run();
+    pub fn push(&mut self, seq: u64, offsets: Range<u64>, Listing { keys, aside }: Listing) {
+        let is_too_long = |(run, _): &(Run, _)| offsets.end - run.offset > RUN_BYTES;
+        if aside.is_some() || self.open.as_ref().is_some_and(is_too_long) {
+            self.end_run(None);
         }
         let empty = Run { first_seq: seq, offset: offsets.start, bytes: 0, records: 0 };
         let (run, run_keys) = self.open.get_or_insert((empty, Keys::default()));
         run.bytes = (offsets.end - run.offset) as u32;
         run.records += 1;
-        run_keys.merge(keys);
+        run_keys.merge(&keys);
+        if aside.is_some() {
+            self.end_run(aside);
+        }
     }
 
     /// Every reader wants this run, fails to read it, and leaves a cursor to report the loss.
     fn push_loss(&mut self, first_seq: u64) {
-        self.end_run();
-        Run { first_seq, offset: 0, bytes: 0, records: 1 }.encode(&[], &mut self.encoded);
+        self.end_run(None);
+        Run { first_seq, offset: 0, bytes: 0, records: 1 }.encode(None, None, &mut self.encoded);
     }
 
-    fn end_run(&mut self) {
+    fn end_run(&mut self, aside: Option<Aside>) {
         if let Some((run, keys)) = self.open.take() {
-            run.encode(&keys.fold(run.bytes as usize / FILTER_SHARE), &mut self.encoded);
+            run.encode(Some(keys), aside, &mut self.encoded);
         }
     }
 
@@ -56,7 +57,7 @@ impl IndexBuilder {
         segment: &Segment,
         end_seq: u64,
     ) -> io::Result<()> {
-        self.end_run();
+        self.end_run(None);
         if self.encoded.is_empty() {
             return Ok(());
         }
@@ -86,7 +87,7 @@ impl Reader {
     pub fn build_index(
         &self,
         segment: &Arc<Segment>,
-        keys_of: impl Fn(&Record) -> io::Result<Keys>,
+        list: impl Fn(&Record) -> io::Result<Listing>,
     ) -> io::Result<()> {
         let mut scanner = Scanner::open(self.storage(), segment.clone())?;
         let (mut builder, mut offset, mut reached) =
@@ -102,7 +103,7 @@ impl Reader {
                 if record.span > 0 {
                     let end = group.read_offset();
                     let start = end - (RECORD_HEADER_BYTES + record.bytes.len()) as u64;
-                    builder.push(record.seq, start..end, &keys_of(&record)?);
+                    builder.push(record.seq, start..end, list(&record)?);
                 }
                 reached = record.end_seq();
             }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::{KeyFilter, Run};
+use super::{KeyFilter, Listed, Run};
 use crate::catalog::Reader;
 use crate::format::{GROUP_HEADER_BYTES, GroupHeader, Record};
 use crate::segment::Segment;
@@ -23,14 +23,21 @@ const DENSE_SHARE: u64 = 4;
 #[derive(Clone, Debug)]
 pub struct Excerpt {
     segment: Arc<Segment>,
-    runs: Vec<Run>,
+    parts: Vec<Part>,
+    bytes: u64,
     end_seq: u64,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+enum Part {
+    Run(Run),
+    Aside(Record),
 }
 
 impl PartialEq for Excerpt {
     /// Whether they hold the same records.
     fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.segment, &other.segment) && self.runs == other.runs
+        Arc::ptr_eq(&self.segment, &other.segment) && self.parts == other.parts
     }
 }
 
@@ -42,34 +49,67 @@ impl Excerpt {
 
     /// Whether it only passes over `seq`s.
     pub fn is_empty(&self) -> bool {
-        self.runs.is_empty()
+        self.parts.is_empty()
     }
 
-    /// How much there is to read.
+    /// About the size of its records.
     pub fn bytes(&self) -> u64 {
-        self.runs.iter().map(|run| u64::from(run.bytes)).sum()
+        self.bytes
     }
 
-    fn ends_before(&self, next: &Run) -> bool {
-        self.runs.last().is_some_and(|last| {
-            last.end_offset() / EXCERPT_BYTES != next.end_offset() / EXCERPT_BYTES
-                && self.bytes() >= EXCERPT_BYTES / 2
-        })
-    }
-
-    fn push(&mut self, run: Run, follows_last: bool) {
-        let is_near = |last: &&mut Run| {
-            let near = last.end_offset()..last.end_offset() + BRIDGED_BYTES;
-            follows_last && last.bytes > 0 && near.contains(&run.offset)
+    /// `before` is the run before it in the segment.
+    fn push(&mut self, part: Part, before: Option<&Run>) {
+        self.bytes += match &part {
+            Part::Run(run) => u64::from(run.bytes),
+            Part::Aside(record) => record.bytes.len() as u64,
         };
-        match self.runs.last_mut().filter(is_near) {
-            Some(last) => {
+        match (self.parts.last_mut(), part) {
+            (Some(Part::Run(last)), Part::Run(run))
+                if last.bytes > 0
+                    && before.is_some_and(|before| before.end_offset() == last.end_offset())
+                    && (last.end_offset()..last.end_offset() + BRIDGED_BYTES)
+                        .contains(&run.offset) =>
+            {
                 last.bytes = (run.end_offset() - last.offset) as u32;
                 last.records += run.records;
             }
-            None => self.runs.push(run),
+            (_, part) => self.parts.push(part),
         }
     }
+}
+
+/// Cuts the wanted parts of `runs` into excerpts like `empty`.
+fn choose(
+    runs: &[Listed<'_>],
+    wants: impl Fn(KeyFilter<'_>) -> bool,
+    empty: Excerpt,
+) -> Vec<Excerpt> {
+    let is_wanted = Vec::from_iter(runs.iter().map(|listed| wants(listed.keys)));
+    let bytes_of = |listed: &Listed<'_>| u64::from(listed.run.bytes);
+    let wanted = runs.iter().zip(&is_wanted).filter(|(_, is_wanted)| **is_wanted);
+    let wanted_bytes = wanted.map(|(listed, _)| bytes_of(listed)).sum::<u64>();
+    let is_dense = wanted_bytes * DENSE_SHARE >= runs.iter().map(bytes_of).sum();
+
+    let (mut excerpts, mut open, mut window) = (Vec::new(), empty.clone(), 0);
+    for (index, Listed { run, aside, .. }) in runs.iter().enumerate() {
+        let part = match *aside {
+            _ if is_dense || is_wanted[index] => Part::Run(*run),
+            Some((keys, span, bytes)) if wants(keys) => Part::Aside(Record {
+                seq: run.first_seq,
+                span,
+                bytes: Bytes::copy_from_slice(bytes),
+            }),
+            _ => continue,
+        };
+        let last_window = std::mem::replace(&mut window, run.end_offset() / EXCERPT_BYTES);
+        if window != last_window && open.bytes >= EXCERPT_BYTES / 2 {
+            open.end_seq = run.first_seq;
+            excerpts.push(std::mem::replace(&mut open, empty.clone()));
+        }
+        open.push(part, runs[..index].last().map(|before| &before.run));
+    }
+    excerpts.push(open);
+    excerpts
 }
 
 impl Reader {
@@ -90,27 +130,10 @@ impl Reader {
             segment.set_index_bytes(0);
             return None;
         };
-        let runs = Vec::from_iter(std::iter::from_fn(|| Run::decode(&mut encoded)));
-        let runs = &runs[runs.partition_point(|(run, _)| run.first_seq <= seq).saturating_sub(1)..];
-        let bytes_of = |(run, _): &(Run, _)| u64::from(run.bytes);
-        let mut chosen = Vec::from_iter((0..runs.len()).filter(|index| wants(runs[*index].1)));
-        let chosen_bytes = chosen.iter().map(|index| bytes_of(&runs[*index])).sum::<u64>();
-        if chosen_bytes * DENSE_SHARE >= runs.iter().map(bytes_of).sum() {
-            chosen = (0..runs.len()).collect();
-        }
-
-        let empty = Excerpt { segment, runs: Vec::new(), end_seq };
-        let (mut excerpts, mut open, mut next) = (Vec::new(), empty.clone(), 0);
-        for index in chosen {
-            let (run, _) = runs[index];
-            if open.ends_before(&run) {
-                open.end_seq = run.first_seq;
-                excerpts.push(std::mem::replace(&mut open, empty.clone()));
-            }
-            open.push(run, std::mem::replace(&mut next, index + 1) == index);
-        }
-        excerpts.push(open);
-        (seq < end_seq).then_some(excerpts)
+        let runs = Vec::from_iter(std::iter::from_fn(|| Listed::decode(&mut encoded)));
+        let first = runs.partition_point(|listed| listed.run.first_seq <= seq).saturating_sub(1);
+        let empty = Excerpt { segment, parts: Vec::new(), bytes: 0, end_seq };
+        (seq < end_seq).then(|| choose(&runs[first..], wants, empty))
     }
 
     /// Its records that take `seq`s. `None` if any of them cannot be read: a
@@ -118,7 +141,14 @@ impl Reader {
     pub fn read_excerpt(&self, excerpt: &Excerpt) -> Option<Vec<Record>> {
         let (mut file, mut records) =
             (self.storage.open(&excerpt.segment.name()).ok()?, Vec::new());
-        for run in &excerpt.runs {
+        for part in &excerpt.parts {
+            let run = match part {
+                Part::Run(run) => run,
+                Part::Aside(record) => {
+                    records.push(record.clone());
+                    continue;
+                }
+            };
             let expected = records.len() + run.records as usize;
             let bytes = file.read_at(run.offset, run.bytes as usize).ok()?;
             self.split(&excerpt.segment, run.offset, &bytes, &mut records)?;

@@ -1,72 +1,112 @@
 //! Memory that direct I/O accepts.
 
+use std::fmt;
 use std::ops::{Deref, DerefMut};
 
 use bytes::Bytes;
+use memmap2::MmapMut;
+
+use super::recycled::Recycled;
 
 /// The alignment that direct I/O needs on every common device.
 pub const BLOCK_BYTES: usize = 4096;
 
+const HUGE_PAGE_BYTES: usize = 2 * 1024 * 1024;
+
 /// A growable buffer whose first byte lies on a block boundary.
-#[derive(Debug, Default)]
 pub struct AlignedBuffer {
-    /// Begins with `start` bytes of slack, which is how safe code gets an alignment.
-    bytes: Vec<u8>,
+    memory: Box<dyn DerefMut<Target = [u8]> + Send>,
+    /// The slack before the contents, which is how safe code gets an alignment.
     start: usize,
+    end: usize,
 }
 
 impl AlignedBuffer {
     /// `length` zeros.
     pub fn zeroed(length: usize) -> Self {
-        let mut bytes = vec![0; length + BLOCK_BYTES];
-        let start = slack(&bytes);
-        bytes.truncate(start + length);
-        Self { bytes, start }
+        Self::within(Box::new(vec![0; length + BLOCK_BYTES]), length)
+    }
+
+    /// `length` bytes that may hold anything, in memory that is used again.
+    pub(super) fn for_reading(length: usize) -> Self {
+        Self::within(Box::new(Recycled::at_least(length + BLOCK_BYTES)), length)
     }
 
     /// Appends `more`.
     pub fn extend(&mut self, more: &[u8]) {
-        self.reserve(more.len());
-        self.bytes.extend_from_slice(more);
+        self.grow(more.len()).copy_from_slice(more);
     }
 
     /// Cuts the buffer, or fills it with zeros, to `length`.
     pub fn resize(&mut self, length: usize) {
-        self.reserve(length.saturating_sub(self.len()));
-        self.bytes.resize(self.start + length, 0);
+        self.grow(length.saturating_sub(self.len())).fill(0);
+        self.end = self.start + length;
     }
 
     /// The contents, without a copy.
     pub fn into_bytes(self) -> Bytes {
-        Bytes::from(self.bytes).slice(self.start..)
+        Bytes::from_owner(self)
     }
 
-    fn reserve(&mut self, more: usize) {
-        if self.bytes.capacity() - self.bytes.len() < more {
-            let mut bytes =
-                Vec::with_capacity((self.len() + more).max(2 * self.len()) + BLOCK_BYTES);
-            let start = slack(&bytes);
-            bytes.resize(start, 0);
-            bytes.extend_from_slice(self);
-            *self = Self { bytes, start };
+    fn within(memory: Box<dyn DerefMut<Target = [u8]> + Send>, length: usize) -> Self {
+        let start = memory.as_ptr().addr().wrapping_neg() % BLOCK_BYTES;
+        Self { memory, start, end: start + length }
+    }
+
+    /// The new part, which may hold anything.
+    fn grow(&mut self, more: usize) -> &mut [u8] {
+        let length = self.len();
+        if self.memory.len() - self.end < more {
+            let mut larger = Self::within(lasting_memory((length + more).max(2 * length)), length);
+            larger.copy_from_slice(self);
+            *self = larger;
         }
+        self.end += more;
+        &mut self[length..]
     }
 }
 
-fn slack(bytes: &[u8]) -> usize {
-    bytes.as_ptr().addr().wrapping_neg() % BLOCK_BYTES
+/// A buffer that has grown large is written again and again. In huge pages, each write is a few
+/// pieces to the device instead of a thousand, which makes a flood a fifth faster.
+fn lasting_memory(bytes: usize) -> Box<dyn DerefMut<Target = [u8]> + Send> {
+    if bytes < HUGE_PAGE_BYTES {
+        return Box::new(vec![0; bytes + BLOCK_BYTES]);
+    }
+    let pages =
+        MmapMut::map_anon(bytes.next_multiple_of(HUGE_PAGE_BYTES)).expect("there is memory");
+    #[cfg(target_os = "linux")]
+    let _ = pages.advise(memmap2::Advice::HugePage);
+    Box::new(pages)
+}
+
+impl Default for AlignedBuffer {
+    fn default() -> Self {
+        Self { memory: Box::new(Vec::new()), start: 0, end: 0 }
+    }
+}
+
+impl fmt::Debug for AlignedBuffer {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("AlignedBuffer").field("length", &self.len()).finish()
+    }
 }
 
 impl Deref for AlignedBuffer {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
-        &self.bytes[self.start..]
+        &self.memory[self.start..self.end]
     }
 }
 
 impl DerefMut for AlignedBuffer {
     fn deref_mut(&mut self) -> &mut [u8] {
-        &mut self.bytes[self.start..]
+        &mut self.memory[self.start..self.end]
+    }
+}
+
+impl AsRef<[u8]> for AlignedBuffer {
+    fn as_ref(&self) -> &[u8] {
+        self
     }
 }

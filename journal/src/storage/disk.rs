@@ -172,7 +172,7 @@ struct DiskFile(fs::File);
 impl File for DiskFile {
     fn read_at(&mut self, offset: u64, length: usize) -> io::Result<Bytes> {
         let lead = (offset % BLOCK_BYTES as u64) as usize;
-        let mut buffer = AlignedBuffer::zeroed((lead + length).next_multiple_of(BLOCK_BYTES));
+        let mut buffer = AlignedBuffer::for_reading((lead + length).next_multiple_of(BLOCK_BYTES));
         self.0.seek(SeekFrom::Start(offset - lead as u64))?;
         let mut filled = 0;
         // A part of a block is the end of the file, and direct I/O would refuse to read on from it.

@@ -4,6 +4,7 @@ mod aligned;
 mod blocking;
 mod disk;
 mod memory;
+mod recycled;
 #[cfg(feature = "simulation")]
 mod simulated;
 

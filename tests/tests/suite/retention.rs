@@ -44,7 +44,8 @@ async fn an_absent_subscriber_on_a_quiet_topic_neither_loses_its_events_nor_bloc
         soon(flood(&publisher, "busy", 1)).await;
         assert!(size(&disk) <= 4 * MIB + 200_000, "{} bytes", size(&disk));
     }
-    assert!(disk.list().unwrap().len() < 100);
+    // Each segment has an index beside it.
+    assert!(disk.list().unwrap().len() < 200);
 
     let broker = Embedded::start_at(&broker.stop().await, config).await;
     expect(&mut broker.named("n", TOPIC, Start::Now).await, 0..200).await;
