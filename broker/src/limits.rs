@@ -9,7 +9,7 @@ const MIB: usize = 1024 * KIB;
 /// Clients past the limit that are told so at once. The rest wait in the listener's backlog.
 pub const MAX_REFUSALS: usize = 8;
 
-/// As many as leave the log its own files: those that it writes, and one for each disk read.
+/// As many as leave the log its own files, and an eighth of all for a program that embeds it.
 pub fn max_connections() -> usize {
     const CEILING: u64 = 100_000;
     const OWN_FILES: u64 = 32 + (MAX_DISK_READS + MAX_REFUSALS) as u64;
@@ -17,7 +17,8 @@ pub fn max_connections() -> usize {
     let files = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
     #[cfg(not(unix))]
     let files = None::<u64>;
-    files.map_or(CEILING, |files| files.saturating_sub(OWN_FILES).clamp(1, CEILING)) as usize
+    files.map_or(CEILING, |files| (files - files / 8).saturating_sub(OWN_FILES).clamp(1, CEILING))
+        as usize
 }
 
 /// The wait for `Hello`, and the silence allowed after it. Clients wait as long on a very slow

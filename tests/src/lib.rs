@@ -7,6 +7,7 @@
 //! | [`process`] | The real binaries |
 //! | [`raw`] | A peer that speaks frames, or garbage |
 //! | [`numbers`] | A stream of numbered events, and its check |
+//! | [`topics`] | Seeded events on many topics, and their check |
 //! | [`logs`] | What the code under test logs |
 //! | [`simulation`] | Everything at once, on a simulated clock, network and disk |
 
@@ -16,6 +17,7 @@ pub mod numbers;
 pub mod process;
 pub mod raw;
 pub mod simulation;
+pub mod topics;
 
 use std::net::{Ipv4Addr, TcpStream};
 use std::sync::atomic::{AtomicU32, Ordering};

@@ -16,9 +16,8 @@ use crate::log::topic_keys::Query;
 /// How far to read ahead, so that the disk works on several excerpts while the subscriber does.
 const AHEAD_BYTES: u64 = 2 * 1024 * 1024;
 
-/// A subscriber that takes longer over an excerpt is waiting for its link or for a core, not for
-/// the disk. Reading ahead would only take that core from live subscribers.
-const QUICK: Duration = Duration::from_micros(500);
+/// For a subscriber that takes longer over an excerpt, the disk is not what it waits for.
+const QUICK: Duration = Duration::from_millis(10);
 
 pub(super) struct CatchUp {
     feed: Arc<Feed>,
@@ -29,22 +28,12 @@ pub(super) struct CatchUp {
     excerpts: VecDeque<Excerpt>,
     cursor: Option<Box<Cursor>>,
     last_read: Instant,
-    /// A moving average of the time from the end of one read to the next.
-    pace: Duration,
 }
 
 impl CatchUp {
     pub fn new(feed: Arc<Feed>, query: Query, next_seq: u64) -> Box<Self> {
         let (query, excerpts, last_read) = (Arc::new(query), VecDeque::new(), Instant::now());
-        Box::new(Self {
-            feed,
-            query,
-            next_seq,
-            excerpts,
-            cursor: None,
-            last_read,
-            pace: Duration::ZERO,
-        })
+        Box::new(Self { feed, query, next_seq, excerpts, cursor: None, last_read })
     }
 
     pub fn next_seq(&self) -> u64 {
@@ -53,7 +42,6 @@ impl CatchUp {
 
     /// Moves on, past some pieces or past a stretch that has nothing for this subscriber.
     pub async fn read(mut self: Box<Self>) -> io::Result<(Vec<Piece>, Box<Self>)> {
-        self.pace = (self.pace * 15 + self.last_read.elapsed().min(32 * QUICK)) / 16;
         let pieces = match self.read_by_index().await {
             Some(pieces) => pieces,
             None => self.scan().await?,
@@ -63,12 +51,13 @@ impl CatchUp {
     }
 
     async fn read_by_index(&mut self) -> Option<Vec<Piece>> {
+        let may_hurry = self.last_read.elapsed() < QUICK && !self.feed.strain.are_cores_busy();
         if self.excerpts.is_empty() {
             self.look_further().await;
         }
         let (first, history) = (self.excerpts.front()?, &self.feed.history);
         let read = (!first.is_empty()).then(|| history.read(first, &self.feed));
-        if self.pace < QUICK && history.has_free_turn() && !self.read_ahead() {
+        if may_hurry && history.has_free_turn() && !self.read_ahead() {
             self.look_further().await;
         }
         let batches = match read {

@@ -71,6 +71,10 @@ impl History {
         }
         let (feed, wanted) = (feed.clone(), excerpt.clone());
         let task = self.tasks.spawn(self.in_turn(move || {
+            if feed.history.reader.is_blocking() {
+                let head = feed.live().tail.head;
+                feed.strain.give_way(head);
+            }
             let records = feed.history.reader.read_excerpt(&wanted)?;
             let route = |batch: &Batch| feed.route(batch);
             records.iter().map(|record| decode(record, route).ok()?.map(Arc::new)).collect()

@@ -8,7 +8,7 @@
 //! | `feed` | What all subscribers share |
 //! | `tail`, `stored` | The newest batches, in memory |
 //! | `router`, `bell` | Who wants a batch, and waking them |
-//! | `strain` | Slowing a flood that the cores cannot share out |
+//! | `strain` | Putting live delivery first when the cores are busy |
 //! | `history`, `catch_up` | Older batches, off the disk |
 //! | `subscription`, `open`, `start` | One subscriber's position, and where it begins |
 //! | `filters`, `scope`, `select` | Its part of a batch |

@@ -83,3 +83,16 @@ impl Needed {
         Self { levels, beginnings }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// With other values, the indexes on users' disks would hide their events.
+    #[test]
+    fn the_keys_never_change() {
+        let Needed { levels, beginnings } = Needed::of(&"orders/eu/#".parse().unwrap());
+        assert_eq!(levels, [12145308562482623739, 15387313674417319059]);
+        assert_eq!(beginnings, [10370892359588437084, 17600206412411070735]);
+    }
+}

@@ -27,6 +27,7 @@ struct Device {
     changes_until_failure: Option<u64>,
     capacity: Option<u64>,
     ignores_syncs: bool,
+    bytes_read: u64,
     names: BTreeMap<String, usize>,
     durable_names: BTreeMap<String, usize>,
     inodes: Vec<Inode>,
@@ -85,6 +86,7 @@ impl SimulatedDisk {
             changes_until_failure: None,
             capacity: None,
             ignores_syncs: false,
+            bytes_read: 0,
             names: BTreeMap::new(),
             durable_names: BTreeMap::new(),
             inodes: Vec::new(),
@@ -108,6 +110,11 @@ impl SimulatedDisk {
     /// Makes syncs of files do nothing, as if the program had left them out.
     pub fn ignore_syncs(&self) {
         self.device.lock().unwrap().ignores_syncs = true;
+    }
+
+    /// How much it has been asked to read.
+    pub fn bytes_read(&self) -> u64 {
+        self.device.lock().unwrap().bytes_read
     }
 
     /// The disk as a new process finds it after the old one was killed.
@@ -229,7 +236,9 @@ struct SimulatedFile {
 
 impl File for SimulatedFile {
     fn read_at(&mut self, offset: u64, length: usize) -> io::Result<Bytes> {
-        let inode = &self.disk.device()?.inodes[self.inode];
+        let mut device = self.disk.device()?;
+        device.bytes_read += length as u64;
+        let inode = &device.inodes[self.inode];
         if inode
             .unreadable_byte
             .is_some_and(|byte| (offset..offset + length as u64).contains(&byte))

@@ -2,6 +2,7 @@
 //! them.
 
 mod bad_input;
+mod catching_up;
 mod cli;
 mod cli_durable;
 mod connecting;
@@ -10,6 +11,7 @@ mod damage;
 mod dead_links;
 mod delivery;
 mod event_options;
+mod fan_out;
 mod giving_up;
 mod kills;
 mod named;
