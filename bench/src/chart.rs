@@ -22,7 +22,7 @@ fn x_of(advantage: f64) -> f64 {
 /// How many times better Holdline did, in a row that has a target against another broker.
 fn advantage(row: &Row) -> Option<f64> {
     match row.measure.target {
-        _ if !row.is_against_peer => None,
+        _ if row.rival.is_none() => None,
         Target::RatioAtLeast(_) => row.ratio(),
         Target::RatioAtMost(_) => row.ratio().map(f64::recip),
         _ => None,

@@ -33,16 +33,20 @@ impl Broker {
             Self::Holdline => "Holdline (synced)",
             Self::HoldlineInMemory => "Holdline --memory (no disk)",
             Self::NatsCore => "NATS core (no disk)",
-            Self::JetStream => "JetStream (not synced)",
+            Self::JetStream => "NATS JetStream (not synced)",
             Self::RedisPubSub => "Redis pub/sub (no disk)",
             Self::RedisStreams => "Redis Streams (synced)",
-            Self::Mosquitto => "Mosquitto (no disk)",
+            Self::Mosquitto => "Mosquitto QoS 0 (no disk)",
         }
     }
 }
 
-/// One side of a comparison: its label, and a way to run it once.
-pub struct Side<'a>(pub &'static str, Box<dyn Run + 'a>);
+/// One side of a comparison.
+pub struct Side<'a> {
+    label: &'static str,
+    once: Box<dyn Run + 'a>,
+    max_runs: u32,
+}
 
 trait Run {
     fn run(&mut self) -> LocalBoxFuture<'_, Result<Vec<f64>>>;
@@ -56,7 +60,7 @@ impl<F: AsyncFnMut() -> Result<Vec<f64>>> Run for F {
 
 impl<'a> Side<'a> {
     pub fn new(label: &'static str, run: impl AsyncFnMut() -> Result<Vec<f64>> + 'a) -> Self {
-        Self(label, Box::new(run))
+        Self { label, once: Box::new(run), max_runs: u32::MAX }
     }
 }
 
@@ -70,7 +74,8 @@ pub struct Bench {
 }
 
 fn is_chosen(name: &str, choices: &[String]) -> bool {
-    choices.is_empty() || choices.iter().any(|choice| name.contains(choice))
+    choices.is_empty()
+        || choices.iter().any(|choice| name.to_lowercase().contains(&choice.to_lowercase()))
 }
 
 impl Bench {
@@ -89,32 +94,45 @@ impl Bench {
         let is_in =
             |broker: &&Broker| **broker == brokers[0] || is_chosen(broker.label(), &self.against);
         let sides = brokers.iter().filter(is_in).map(|broker| self.side_of(*broker, trial));
-        self.compare(work, sides.collect(), measures).await
+        let rival = Some(brokers[1].label());
+        self.run_rows(work, sides.collect(), measures, rival).await
+    }
+
+    /// Holdline beside itself. The second side sets the targets.
+    pub async fn compare(
+        &self,
+        work: &'static str,
+        sides: Vec<Side<'_>>,
+        measures: &[Measure],
+    ) -> Result<()> {
+        self.run_rows(work, sides, measures, None).await
     }
 
     /// Runs the sides in turn, again and again, and reports a row for each measure.
-    pub async fn compare(
+    async fn run_rows(
         &self,
         work: &'static str,
         mut sides: Vec<Side<'_>>,
         measures: &[Measure],
+        rival: Option<&'static str>,
     ) -> Result<()> {
         if !is_chosen(work, &self.only) {
             return Ok(());
         }
         let mut results = vec![Vec::new(); sides.len()];
-        for _ in 0..self.runs {
-            for (Side(label, side), results) in sides.iter_mut().zip(&mut results) {
-                let run = async { tokio::time::timeout(RUN_TIMEOUT, side.run()).await? };
-                results.push(run.await.with_context(|| format!("{work}: {label} failed"))?);
+        for round in 0..self.runs.min(sides[0].max_runs) as usize {
+            // Each round begins with another, so that none always follows the same one.
+            for index in (0..sides.len()).cycle().skip(round).take(sides.len()) {
+                let Side { label, once, .. } = &mut sides[index];
+                let run = async { tokio::time::timeout(RUN_TIMEOUT, once.run()).await? };
+                results[index].push(run.await.with_context(|| format!("{work}: {label} failed"))?);
             }
         }
         for measure in measures {
             let summary =
                 |runs: &Vec<Vec<f64>>| Summary::of(runs.iter().map(|run| run[measure.index]));
-            let figures = sides.iter().map(|side| side.0).zip(results.iter().map(summary));
-            let is_against_peer = sides[0].0.starts_with("Holdline");
-            let row = Row { work, measure: *measure, figures: figures.collect(), is_against_peer };
+            let figures = sides.iter().map(|side| side.label).zip(results.iter().map(summary));
+            let row = Row { work, measure: *measure, figures: figures.collect(), rival };
             println!("{row}");
             self.rows.borrow_mut().push(row);
         }
@@ -126,10 +144,13 @@ impl Bench {
         label: &'static str,
         peer: impl Peer + 'a,
         trial: &'a T,
-        slowness: u64,
     ) -> Side<'a> {
-        let mut kept = None;
-        Side::new(label, async move || {
+        let (mut kept, mut known_size) = (None, None);
+        let side = Side::new(label, async move || {
+            let size = match known_size {
+                Some(size) => size,
+                None => *known_size.insert(trial.size(&peer, &self.scratch).await?),
+            };
             let mut server = match kept.take() {
                 Some(server) => server,
                 None => {
@@ -137,10 +158,11 @@ impl Bench {
                     trial.prepare(&peer, &mut server).await.map(|()| server)?
                 }
             };
-            let figures = trial.run(&peer, &mut server, slowness).await;
+            let figures = trial.run(&peer, &mut server, size).await;
             kept = T::KEEPS_SERVER.then_some(server);
             figures
-        })
+        });
+        Side { max_runs: T::MAX_RUNS, ..side }
     }
 
     fn side_of<'a>(&'a self, broker: Broker, trial: &'a impl Trial) -> Side<'a> {
@@ -150,13 +172,13 @@ impl Bench {
         let redis = |uses_streams| Redis { program: programs.redis_server.clone(), uses_streams };
         let nats = programs.nats_server.clone();
         match broker {
-            Broker::Holdline => self.side(label, holdline(false), trial, 1),
-            Broker::HoldlineInMemory => self.side(label, holdline(true), trial, 1),
-            Broker::NatsCore => self.side(label, NatsCore(nats), trial, 4),
-            Broker::JetStream => self.side(label, JetStream(nats), trial, 50),
-            Broker::RedisPubSub => self.side(label, redis(false), trial, 10),
-            Broker::RedisStreams => self.side(label, redis(true), trial, 40),
-            Broker::Mosquitto => self.side(label, Mosquitto(programs.mosquitto.clone()), trial, 80),
+            Broker::Holdline => self.side(label, holdline(false), trial),
+            Broker::HoldlineInMemory => self.side(label, holdline(true), trial),
+            Broker::NatsCore => self.side(label, NatsCore(nats), trial),
+            Broker::JetStream => self.side(label, JetStream(nats), trial),
+            Broker::RedisPubSub => self.side(label, redis(false), trial),
+            Broker::RedisStreams => self.side(label, redis(true), trial),
+            Broker::Mosquitto => self.side(label, Mosquitto(programs.mosquitto.clone()), trial),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Holdline and its peers, side by side: the same work through each one's usual Rust client, in
+//! Holdline and its peers, side by side: the same events through each one's usual Rust client, in
 //! interleaved runs, with every event checked.
 //!
 //! | Module | Job |
@@ -8,11 +8,13 @@
 //! | `trials` | One run of each kind of work |
 //! | `script` | What is sent, and the check of what arrives |
 //! | `peers` | Each broker and its client |
+//! | `machine` | What the figures were measured on |
 //! | `server` | A broker's process, and what it uses |
 //! | `report`, `chart` | Medians, as a table and as a picture |
 
 mod chart;
 mod contest;
+mod machine;
 mod peers;
 mod plan;
 mod report;
@@ -22,8 +24,10 @@ mod trials;
 
 use std::path::PathBuf;
 
+use anyhow::{bail, ensure};
 use clap::Parser;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::signal::unix::{SignalKind, signal};
 
 use crate::contest::Bench;
 use crate::peers::Programs;
@@ -46,6 +50,10 @@ struct Arguments {
     #[arg(long, value_name = "NAME")]
     against: Vec<String>,
 
+    /// Another number gives other payloads, sizes and fleet topics
+    #[arg(long, default_value_t = 1)]
+    seed: u64,
+
     /// Draw the ratios to this SVG file
     #[arg(long, value_name = "FILE")]
     chart: Option<PathBuf>,
@@ -56,16 +64,28 @@ struct Arguments {
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
-    let Arguments { only, runs, scratch, against, chart, programs } = Arguments::parse();
+    let Arguments { only, runs, scratch, against, seed, chart, programs } = Arguments::parse();
     std::fs::create_dir_all(&scratch)?;
     programs.build_holdline()?;
+    fastrand::seed(seed);
     // The brokers inherit this.
     let maximum = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
 
     let bench = Bench { only, runs, scratch, against, programs, rows: Default::default() };
-    println!("{}", report::HEADING);
-    plan::run(&bench).await?;
+    println!("{}\n\n{}", machine::describe(&bench.programs)?, report::HEADING);
+    // Ending this way stops the brokers and removes their logs.
+    let (mut interrupt, mut terminate) =
+        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    tokio::select! {
+        ran = plan::run(&bench) => ran?,
+        _ = interrupt.recv() => bail!("interrupted"),
+        _ = terminate.recv() => bail!("terminated"),
+    }
+    ensure!(
+        !bench.rows.borrow().is_empty(),
+        "no work has such a name; `bench/src/plan.rs` lists it all"
+    );
     if let Some(path) = chart {
         std::fs::write(path, chart::draw(&bench.rows.borrow())?)?;
     }

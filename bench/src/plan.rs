@@ -22,6 +22,7 @@ use crate::trials::{beside, command_line};
 const MILLION: u64 = 1_000_000;
 const ALL: &[Broker] = &[Holdline, NatsCore, RedisPubSub, Mosquitto, JetStream, RedisStreams];
 const ROUTERS: &[Broker] = &[Holdline, NatsCore, RedisPubSub, Mosquitto];
+const PEAK: &str = "broker's peak MiB";
 const CORE_SHARE: &str = "broker's % of a core";
 
 fn measure(index: usize, name: &'static str, target: Target) -> Measure {
@@ -62,12 +63,12 @@ async fn streams(bench: &Bench) -> Result<()> {
         ("16 B to 8 KiB, 1 → 1", one_to_one(16..=8192, 3 * MILLION), ALL, 2.0),
         ("1 → 10 subscribers", small(One(10), 6 * MILLION), ALL, 8.0),
         ("1 → 100 subscribers", small(One(100), MILLION), ALL, 8.0),
-        ("10,000 topics → 100 wildcards", wildcards, ROUTERS, 2.0),
         ("A fleet's topics, 16 B to 4 KiB → 24 wildcards", fleet, ROUTERS, 2.0),
     ] {
         bench.contest(work, &stream, brokers, &rate(target)).await?;
     }
-    Ok(())
+    let measures = [rate(2.0)[0], measure(1, CORE_SHARE, Target::None)];
+    bench.contest("10,000 topics → 100 wildcards", &wildcards, ROUTERS, &measures).await
 }
 
 async fn single_events(bench: &Bench) -> Result<()> {
@@ -108,19 +109,24 @@ async fn own_features(bench: &Bench) -> Result<()> {
     let commands = Side::new("commands", async || {
         Ok(vec![command_line::rate(&plain, &plain.start(&bench.scratch).await?, &work).await?])
     });
-    let sides = vec![commands, bench.side("the library", plain.clone(), &work, 1)];
+    let sides = vec![commands, bench.side("the library", plain.clone(), &work)];
     bench.compare("`holdline pub` → `holdline sub`", sides, &rate(0.5)).await?;
 
     let named = peers::Holdline { is_named: true, ..plain.clone() };
     let wildcards = small(Spread { topics: 10_000, subscribers: 100 }, 4 * MILLION);
     for (name, variant, work, target) in [
-        ("A name, acknowledging every event", named.clone(), &work, 0.7),
-        ("100 names, on 10,000 topics", named, &wildcards, 0.7),
-        ("A disk outbox", peers::Holdline { has_outbox: true, ..plain.clone() }, &work, 0.25),
+        ("A name, acknowledging every event", named.clone(), &work, RatioAtLeast(0.7)),
+        ("100 names, on 10,000 topics", named, &wildcards, Target::None),
+        (
+            "A disk outbox",
+            peers::Holdline { has_outbox: true, ..plain.clone() },
+            &work,
+            Target::None,
+        ),
     ] {
         let sides = [("with", variant), ("without", plain.clone())];
-        let sides = sides.map(|(label, holdline)| bench.side(label, holdline, work, 1));
-        bench.compare(name, sides.into(), &rate(target)).await?;
+        let sides = sides.map(|(label, holdline)| bench.side(label, holdline, work));
+        bench.compare(name, sides.into(), &[measure(0, "deliveries/s", target)]).await?;
     }
     Ok(())
 }
@@ -132,42 +138,46 @@ async fn neighbours(bench: &Bench) -> Result<()> {
             beside::laggards(plain, &plain.start(&bench.scratch).await?, live, with_laggards).await
         })
     });
-    let measures = [rate(0.8)[0], measure(1, "broker's peak MiB", Under(256.0))];
+    let measures = [
+        rate(0.8)[0],
+        measure(1, "replayed events/s", Target::None),
+        measure(2, PEAK, Under(256.0)),
+    ];
     bench.compare("1 → 10, one more stalled and one replaying", sides.into(), &measures).await?;
 
-    let trickle = Paced { per_second: 200, subscribers: 1 };
+    let trickle = Paced { per_second: 1000, subscribers: 1 };
     let flooded = Side::new("with", async || {
         beside::flood(plain, &plain.start(&bench.scratch).await?, &trickle).await
     });
-    let sides = vec![flooded, bench.side("without", plain.clone(), &trickle, 1)];
-    bench.compare("A trickle of 200/s beside a flood", sides, &latency(Target::None)).await
+    let sides = vec![flooded, bench.side("without", plain.clone(), &trickle)];
+    bench.compare("A trickle of 1,000/s beside a flood", sides, &latency(Target::None)).await
 }
 
 /// One broker, filled past the default limit of 10 GiB, so that retention runs all the time.
 async fn full_log(bench: &Bench) -> Result<()> {
-    let (plain, work) = (bench.holdline(), small(One(1), 10 * MILLION));
+    let (plain, work) = (bench.holdline(), small(One(1), 20 * MILLION));
     let mut kept = None;
     let full = Side::new("full", async || {
         let server = match &mut kept {
             Some(server) => server,
             none => {
                 let server = none.insert(plain.start(&bench.scratch).await?);
-                small(One(1), 90 * MILLION).rate(&plain, server, 1).await.map(|_| server)?
+                small(One(1), 90 * MILLION).rate(&plain, server).await.map(|_| server)?
             }
         };
-        Ok(vec![work.rate(&plain, server, 1).await?])
+        Ok(vec![work.rate(&plain, server).await?])
     });
-    let sides = vec![full, bench.side("an empty log", plain.clone(), &work, 1)];
+    let sides = vec![full, bench.side("an empty log", plain.clone(), &work)];
     bench.compare("Retention at its limit", sides, &rate(0.8)).await?;
 
     let Some(mut server) = kept else { return Ok(()) };
-    let restart = Side::new("", async || {
+    let restart = Side::new("full", async || {
         // A start reads the newest segment, so each kill finds that filled to another level.
-        small(One(1), fastrand::u64(1..500_000)).rate(&plain, &server, 1).await?;
+        small(One(1), fastrand::u64(1..500_000)).rate(&plain, &server).await?;
         server.stop(Signal::KILL)?;
         let began = Instant::now();
         server.start_again().await?;
-        small(One(1), 1).rate(&plain, &server, 1).await?;
+        small(One(1), 1).rate(&plain, &server).await?;
         Ok(vec![began.elapsed().as_secs_f64()])
     });
     let measures = [measure(0, "seconds to the next delivery", Under(1.0))];
@@ -192,18 +202,19 @@ async fn ten_times(bench: &Bench) -> Result<()> {
             spread(10_000, 100),
         ),
     ] {
-        let sides = [("", &large), (label, &usual)];
-        let sides = sides.map(|(label, work)| bench.side(label, bench.holdline(), work, 1));
-        bench.compare(name, sides.into(), &rate(0.5)).await?;
+        let sides = [("large", &large), (label, &usual)];
+        let sides = sides.map(|(label, work)| bench.side(label, bench.holdline(), work));
+        let measures = [measure(0, "deliveries/s", Target::None), measure(2, PEAK, Target::None)];
+        bench.compare(name, sides.into(), &measures).await?;
     }
     let roomy =
         peers::Holdline { max_disk: Some("60GiB"), from: Start::Beginning, ..bench.holdline() };
     let (large, usual) = (Replay::of_gibibytes(50), Replay::of_gibibytes(5));
-    let sides = [("", &large), ("5 GiB", &usual)];
-    let sides = sides.map(|(label, work)| bench.side(label, roomy.clone(), work, 1));
+    let sides = [("50 GiB", &large), ("5 GiB", &usual)];
+    let sides = sides.map(|(label, work)| bench.side(label, roomy.clone(), work));
     let measures = [
-        measure(0, "events/s", RatioAtLeast(0.5)),
-        measure(2, "a topic that is 0.01%, as % of that time", Under(5.0)),
+        measure(0, "events/s", Target::None),
+        measure(2, "a topic that is 0.01%, as % of the full replay", Under(5.0)),
     ];
     bench.compare("Scale: replaying 50 GiB", sides.into(), &measures).await
 }

@@ -3,7 +3,7 @@
 use std::fmt;
 
 pub const HEADING: &str = "\
-| Work | Measure | Holdline | Beside | Ratio | Target | Others |\n|---|---|---|---|---|---|---|";
+| Work | Measure | Figure | Beside | Ratio | Target | Others |\n|---|---|---|---|---|---|---|";
 
 /// Runs, as a median and a range.
 pub struct Summary {
@@ -44,13 +44,15 @@ pub struct Row {
     pub measure: Measure,
     /// Holdline's first, and then the one that the ratio is to.
     pub figures: Vec<(&'static str, Summary)>,
-    pub is_against_peer: bool,
+    /// The other broker that sets the target, if one does. It may have been left out.
+    pub rival: Option<&'static str>,
 }
 
 impl Row {
     pub fn ratio(&self) -> Option<f64> {
-        let (_, rival) = self.figures.get(1).filter(|(_, rival)| rival.median > 0.0)?;
-        Some(self.figures[0].1.median / rival.median)
+        let (label, second) = self.figures.get(1)?;
+        let is_comparable = second.median > 0.0 && self.rival.is_none_or(|rival| rival == *label);
+        is_comparable.then(|| self.figures[0].1.median / second.median)
     }
 
     fn verdict(&self) -> String {
@@ -89,13 +91,35 @@ impl fmt::Display for Summary {
 impl fmt::Display for Row {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { work, measure: Measure { name, .. }, figures, .. } = self;
-        let rival = figures.get(1).map(|(label, summary)| format!("{label}: {summary}"));
+        let cell = |(label, summary): &(&str, Summary)| format!("{label}: {summary}");
+        let rival = figures.get(1).map(cell);
         let ratio = self.ratio().map(|ratio| format!("{}×", Short(ratio)));
         let others =
             figures.iter().skip(2).map(|(label, one)| format!("{label}: {}", Short(one.median)));
         let (ours, verdict, others) =
-            (&figures[0].1, self.verdict(), Vec::from_iter(others).join("; "));
+            (cell(&figures[0]), self.verdict(), Vec::from_iter(others).join("; "));
         let [rival, ratio] = [rival, ratio].map(Option::unwrap_or_default);
         write!(formatter, "| {work} | {name} | {ours} | {rival} | {ratio} | {verdict} | {others} |")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_target_is_judged_only_beside_the_broker_that_sets_it() {
+        let row = |second| {
+            let figures = [("ours", [9.0, 2.0, 3.0]), (second, [1.0, 2.0, 2.5])];
+            let figures =
+                figures.map(|(label, runs)| (label, Summary::of(runs.into_iter()))).into();
+            let measure = Measure { index: 0, name: "", target: Target::RatioAtLeast(2.0) };
+            Row { work: "", measure, figures, rival: Some("rival") }
+        };
+        assert_eq!(
+            (row("rival").ratio(), &*row("rival").verdict()),
+            (Some(1.5), "≥ 2×: **missed**")
+        );
+        assert_eq!((row("other").ratio(), &*row("other").verdict()), (None, ""));
     }
 }

@@ -33,6 +33,8 @@ pub enum Shape {
     One(usize),
     /// Every event on another topic. Each subscriber's wildcard matches an equal share.
     Spread { topics: u32, subscribers: u32 },
+    /// A topic for each of this many subscribers.
+    Own(u32),
     /// Long, deep topics of 5,000 devices at 20 sites, some far busier than others. Each site has a
     /// subscriber, each kind of reading has one, and one wants everything.
     Fleet,
@@ -43,7 +45,7 @@ pub enum Shape {
 impl Script {
     /// Sizes are spread evenly on a logarithmic scale.
     pub fn new(sizes: RangeInclusive<usize>, shape: Shape) -> Self {
-        let mut random = Rng::with_seed(1);
+        let mut random = Rng::new();
         let ratio = *sizes.end() as f64 / *sizes.start() as f64;
         let payload = || {
             let size = (*sizes.start() as f64 * ratio.powf(random.f64())) as usize;
@@ -92,6 +94,12 @@ impl Shape {
                 let topic = |turn| format!("bench/{}/{turn}", turn % subscribers);
                 ((0..topics).map(topic).collect(), (0..subscribers).map(share).collect())
             }
+            Self::Own(count) => {
+                let own = |turn| {
+                    (format!("bench/{turn}"), reader(&format!("bench/{turn}"), &mut (turn..=turn)))
+                };
+                (0..count).map(own).unzip()
+            }
             Self::Needle(period) => {
                 let topic = |turn| if turn == period / 2 { "bench/quiet" } else { "bench/busy" };
                 let quiet = reader("bench/quiet", &mut [period / 2].into_iter());
@@ -100,7 +108,7 @@ impl Shape {
             }
             Self::Fleet => {
                 const KINDS: [&str; 3] = ["temperature", "power/phase-1", "door"];
-                let mut random = Rng::with_seed(2);
+                let mut random = Rng::new();
                 let event =
                     || ((random.f64().powi(3) * 5000.0) as u32, random.usize(..KINDS.len()));
                 let events = Vec::from_iter(repeat_with(event).take(50_000));

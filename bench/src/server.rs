@@ -30,7 +30,7 @@ impl Server {
         command: impl FnOnce(u16, &Path) -> Result<Command>,
     ) -> Result<Self> {
         let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port();
-        let directory = tempfile::tempdir_in(scratch)?;
+        let directory = TempDir::with_prefix_in("broker-", scratch)?;
         let mut command = command(port, directory.path())?;
         let process = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn();
         let process =

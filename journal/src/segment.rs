@@ -122,9 +122,10 @@ impl Segment {
 
     pub(crate) fn set_index_bytes(&self, bytes: u64) {
         self.index_bytes.store(bytes, Ordering::Release);
+        self.is_index_tried.store(false, Ordering::Relaxed);
     }
 
-    /// Whether it has no index, and this is the first call to find so.
+    /// Whether it has no index, and this is the first call to find so since it last had one.
     pub(crate) fn take_lack_of_index(&self) -> bool {
         self.index_bytes() == 0 && !self.is_index_tried.swap(true, Ordering::Relaxed)
     }

@@ -31,6 +31,7 @@ pub struct Journal {
     /// Made at the segment's first commit, so an open journal that stays idle leaves no file.
     file: Option<Box<dyn File>>,
     file_bytes: u64,
+    written_bytes: u64,
     group: GroupBuffer,
     index: IndexBuilder,
     end: Point,
@@ -52,6 +53,7 @@ impl Journal {
             segment: Arc::new(Segment::new(end, None)),
             file: None,
             file_bytes: 0,
+            written_bytes: 0,
             group: GroupBuffer::default(),
             index: IndexBuilder::default(),
             end,
@@ -79,6 +81,11 @@ impl Journal {
     /// The committed size of the segment being written.
     pub fn segment_bytes(&self) -> u64 {
         self.segment.bytes()
+    }
+
+    /// All that has been committed since it was opened.
+    pub fn written_bytes(&self) -> u64 {
+        self.written_bytes
     }
 
     /// Adds a record made of `parts` to the pending group, and returns the first of its `seq`s.
@@ -177,6 +184,7 @@ impl Journal {
         self.file.as_mut().expect("it was just written").sync().map_err(past_retrying)?;
         self.group.clear();
         self.file_bytes = self.file_bytes.max(write_end);
+        self.written_bytes += end_offset - offset;
         self.end = end;
         if offset == 0 {
             storage.sync().map_err(past_retrying)?;

@@ -177,3 +177,17 @@ fn a_cursor_that_rests_through_a_rewrite_misses_nothing_and_no_index_is_left_beh
         assert_eq!(read_by_index(reader, 1, 0).unwrap()[..50], records[..50], "seed {seed}");
     }
 }
+
+#[test]
+fn an_excerpt_of_small_records_that_lie_apart_has_few_of_them() {
+    let (mut journal, _) = Journal::open(Arc::new(SimulatedDisk::new(0))).unwrap();
+    for bytes in [&[1; 40_000][..], &[2; 20]].repeat(200) {
+        journal.append_listed(1, &[bytes], Some(Listing { keys: keys(bytes[0]), aside: None }));
+    }
+    journal.roll().unwrap();
+    let excerpts = journal.reader().look_up(1, |keys| keys.may_have(key(2))).unwrap();
+    let counts = excerpts.iter().map(|one| journal.reader().read_excerpt(one).unwrap().len());
+    // Each pins the blocks that it was read in.
+    assert!(counts.clone().max() < Some(50));
+    assert_eq!(counts.sum::<usize>(), 200);
+}

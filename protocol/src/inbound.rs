@@ -9,7 +9,9 @@ use bytes::{Bytes, BytesMut};
 
 /// Reads start small, so that an idle connection costs little, and grow while they come back full.
 const MIN_READ_BYTES: usize = 512;
-const BLOCK_BYTES: usize = 512 * 1024;
+
+/// A block is room for one read of this size.
+const MAX_READ_BYTES: usize = 512 * 1024;
 
 /// As many as a broker's commit lets go of at once, and then some: 12 MiB.
 const MAX_SPARE_BLOCKS: usize = 24;
@@ -22,7 +24,7 @@ struct Block(BytesMut);
 impl Drop for Block {
     fn drop(&mut self) {
         let mut spare = SPARE_BLOCKS.lock().unwrap();
-        if spare.len() < MAX_SPARE_BLOCKS && self.0.try_reclaim(BLOCK_BYTES) {
+        if spare.len() < MAX_SPARE_BLOCKS && self.0.try_reclaim(MAX_READ_BYTES) {
             spare.push(std::mem::take(&mut self.0));
         }
     }
@@ -55,9 +57,9 @@ impl Inbound {
     /// Makes room for a read, and says how much there is.
     pub fn make_room(&mut self) -> usize {
         if self.bytes.capacity() - self.bytes.len() < self.read_bytes / 64 + MIN_READ_BYTES / 8 {
-            if self.read_bytes == BLOCK_BYTES && self.bytes.len() <= BLOCK_BYTES / 2 {
+            if self.read_bytes == MAX_READ_BYTES && self.bytes.len() <= MAX_READ_BYTES / 2 {
                 let spare = SPARE_BLOCKS.lock().unwrap().pop();
-                let mut bytes = spare.unwrap_or_else(|| BytesMut::with_capacity(BLOCK_BYTES));
+                let mut bytes = spare.unwrap_or_else(|| BytesMut::with_capacity(MAX_READ_BYTES));
                 let block = Arc::new(Block(bytes.split()));
                 bytes.extend_from_slice(&self.bytes);
                 (self.bytes, self.block) = (bytes, Some(block));
@@ -71,7 +73,7 @@ impl Inbound {
 
     pub fn note_read(&mut self, count: usize, room: usize) {
         if count == room && count >= self.read_bytes / 2 {
-            self.read_bytes = BLOCK_BYTES.min(self.read_bytes * 4);
+            self.read_bytes = MAX_READ_BYTES.min(self.read_bytes * 4);
         } else if count < self.read_bytes / 64 {
             self.read_bytes = MIN_READ_BYTES.max(self.read_bytes / 2);
         }

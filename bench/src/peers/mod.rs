@@ -9,7 +9,7 @@ mod redis;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use bytes::Bytes;
 
 pub use self::holdline::{Holdline, url};
@@ -35,7 +35,7 @@ pub struct Programs {
     pub mosquitto: PathBuf,
 
     /// The directory with `holdline-broker` and `holdline` [default: built from this checkout]
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", value_parser = |path: &str| std::path::absolute(path))]
     holdline: Option<PathBuf>,
 }
 
@@ -79,8 +79,9 @@ pub trait Sender: Send + 'static {
     fn flush(&mut self) -> impl Future<Output = Result<()>> + Send;
 
     /// Sends one event, and waits for its confirmation.
-    fn confirm(&mut self, topic: usize, payload: &Bytes)
-    -> impl Future<Output = Result<()>> + Send;
+    fn confirm(&mut self, _topic: usize, _: &Bytes) -> impl Future<Output = Result<()>> + Send {
+        async { bail!("this broker stores nothing") }
+    }
 }
 
 pub trait Receiver: Send + Sized + 'static {

@@ -1,15 +1,15 @@
 //! Mosquitto, which stores nothing, through rumqttc.
 //!
-//! Events go at QoS 0, its quickest, unless a confirmation is awaited. The limit past which it
-//! drops events for a lagging subscriber is off.
+//! Events go at QoS 0, its quickest. The limit past which it drops events for a lagging subscriber
+//! is off. rumqttc writes each event by itself, so these figures are as much the client's.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use bytes::Bytes;
 use rumqttc::{AsyncClient, Event, EventLoop, MqttOptions, Packet, QoS};
-use tokio::sync::mpsc;
 
 use super::{Peer, Receiver, Sender};
 use crate::server::Server;
@@ -22,12 +22,13 @@ pub struct Mosquitto(pub PathBuf);
 pub struct Publisher {
     client: AsyncClient,
     topics: Vec<String>,
-    confirmations: mpsc::UnboundedReceiver<()>,
 }
 
 async fn connect(server: &Server) -> Result<(AsyncClient, EventLoop)> {
     let mut options = MqttOptions::new(fastrand::u64(..).to_string(), "127.0.0.1", server.port);
     options.set_max_packet_size(MAX_PACKET_BYTES, MAX_PACKET_BYTES);
+    // An idle receiver is not polled, and so could not ping.
+    options.set_keep_alive(Duration::from_secs(3600));
     let (client, mut events) = AsyncClient::new(options, QUEUED_REQUESTS);
     events.network_options.set_tcp_nodelay(true);
     events.poll().await?;
@@ -54,15 +55,8 @@ impl Peer for Mosquitto {
 
     async fn sender(&self, server: &Server, topics: &[String]) -> Result<Publisher> {
         let (client, mut events) = connect(server).await?;
-        let (confirm, confirmations) = mpsc::unbounded_channel();
-        tokio::spawn(async move {
-            while let Ok(event) = events.poll().await {
-                if matches!(event, Event::Incoming(Packet::PubAck(_))) {
-                    let _ = confirm.send(());
-                }
-            }
-        });
-        Ok(Publisher { client, topics: topics.into(), confirmations })
+        tokio::spawn(async move { while events.poll().await.is_ok() {} });
+        Ok(Publisher { client, topics: topics.into() })
     }
 
     async fn receiver(&self, server: &Server, filter: &str) -> Result<Self::Receiver> {
@@ -73,24 +67,14 @@ impl Peer for Mosquitto {
     }
 }
 
-impl Publisher {
-    async fn publish(&self, topic: usize, level: QoS, payload: &Bytes) -> Result<()> {
-        Ok(self.client.publish_bytes(&self.topics[topic], level, false, payload.clone()).await?)
-    }
-}
-
 impl Sender for Publisher {
     async fn send(&mut self, topic: usize, payload: &Bytes) -> Result<()> {
-        self.publish(topic, QoS::AtMostOnce, payload).await
+        let Self { client, topics } = self;
+        Ok(client.publish_bytes(&topics[topic], QoS::AtMostOnce, false, payload.clone()).await?)
     }
 
     async fn flush(&mut self) -> Result<()> {
         Ok(())
-    }
-
-    async fn confirm(&mut self, topic: usize, payload: &Bytes) -> Result<()> {
-        self.publish(topic, QoS::AtLeastOnce, payload).await?;
-        self.confirmations.recv().await.context("the connection ended")
     }
 }
 

@@ -6,7 +6,7 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use async_nats::{Client, ConnectOptions, Subject, Subscriber};
 use bytes::Bytes;
 use futures_util::StreamExt;
@@ -70,10 +70,6 @@ impl Sender for (Client, Vec<Subject>) {
 
     async fn flush(&mut self) -> Result<()> {
         Ok(self.0.flush().await?)
-    }
-
-    async fn confirm(&mut self, _: usize, _: &Bytes) -> Result<()> {
-        bail!("NATS core confirms nothing")
     }
 }
 

@@ -19,6 +19,7 @@ use tokio::task::coop::unconstrained;
 use super::{Peer, Receiver, Sender};
 use crate::server::Server;
 
+/// Redis does best with this: with a quarter as much, or 16 times, it is a fifth slower at 64 KiB.
 const WINDOW_BYTES: u32 = 1 << 20;
 const PIPELINE_COMMANDS: usize = 1000;
 const READ_ENTRIES: usize = 1000;

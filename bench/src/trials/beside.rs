@@ -1,15 +1,16 @@
 //! What one of Holdline's clients costs the others.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::Instant;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use holdline_client::Start;
 
 use super::paced::Paced;
+use super::send_all;
 use super::stream::Stream;
-use super::{receive_all, send_all};
-use crate::peers::{Holdline, Peer, Sender};
+use crate::peers::{Holdline, Peer, Receiver, Sender};
 use crate::script::{Script, Shape};
 use crate::server::Server;
 
@@ -17,8 +18,9 @@ use crate::server::Server;
 const OLD_EVENTS: u64 = 30_000_000;
 const OLD_TOPIC: &str = "bench/old";
 
-/// Measures the rate of `live` work and the broker's peak MiB. The log has a long past, and
-/// `with_laggards` one subscriber replays that while another reads nothing.
+/// Measures the rate of `live` work, that of the replay meanwhile, and the broker's peak MiB since
+/// it started. The log has a long past, and `with_laggards` one subscriber replays that while
+/// another reads nothing.
 pub async fn laggards(
     holdline: &Holdline,
     server: &Server,
@@ -28,20 +30,31 @@ pub async fn laggards(
     let script = live.script();
     let sender = holdline.sender(server, &[OLD_TOPIC.into()]).await?;
     tokio::spawn(send_all(sender, script.clone(), OLD_EVENTS)).await??;
+    server.chill_files()?;
     let mut laggards = None;
     if with_laggards {
         let stalled = holdline.receiver(server, &script.readers[0].filter).await?;
         let from_start = Holdline { from: Start::Beginning, ..holdline.clone() };
-        let replaying = from_start.receiver(server, OLD_TOPIC).await?;
-        let replay = tokio::spawn(receive_all(replaying, script.clone(), 0, OLD_EVENTS));
-        laggards = Some((stalled, replay));
+        let (mut replaying, replayed) =
+            (from_start.receiver(server, OLD_TOPIC).await?, Arc::new(AtomicU64::new(0)));
+        let (script, count) = (script.clone(), replayed.clone());
+        let replay = tokio::spawn(async move {
+            for number in 0..OLD_EVENTS {
+                replaying.receive(|arrived| script.check(number, arrived)).await?;
+                count.store(number, Ordering::Relaxed);
+            }
+            anyhow::Ok(())
+        });
+        laggards = Some((stalled, replay, replayed));
     }
-    let rate = live.rate(holdline, server, 1).await?;
-    if let Some((_stalled, replay)) = laggards {
-        ensure!(!replay.is_finished(), "the replay ended before the live work did");
+    let began = Instant::now();
+    let rate = live.rate(holdline, server).await?;
+    let mut replay_rate = 0.0;
+    if let Some((_stalled, replay, replayed)) = laggards {
+        replay_rate = replayed.load(Ordering::Relaxed) as f64 / began.elapsed().as_secs_f64();
         replay.await??;
     }
-    Ok(vec![rate, server.peak_mebibytes()?])
+    Ok(vec![rate, replay_rate, server.peak_mebibytes()?])
 }
 
 /// Measures a trickle as [`Paced`] does, while another publisher sends all that it can.

@@ -16,16 +16,15 @@ const LENGTH: Duration = Duration::from_secs(2);
 /// Measures confirmations a second. Each publisher has a topic of its own, which is read back and
 /// checked once the clock has stopped.
 pub struct Confirmed {
-    pub publishers: usize,
+    pub publishers: u32,
 }
 
 impl Trial for Confirmed {
     async fn run(&self, peer: &impl Peer, server: &mut Server, _: u64) -> Result<Vec<f64>> {
-        let script = Arc::new(Script::new(128..=128, Shape::One(1)));
-        let topics = Vec::from_iter((0..self.publishers).map(|own| format!("bench/{own}")));
+        let script = Arc::new(Script::new(128..=128, Shape::Own(self.publishers)));
         let mut senders = Vec::new();
-        for _ in &topics {
-            senders.push(peer.sender(server, &topics).await?);
+        for _ in 0..self.publishers {
+            senders.push(peer.sender(server, &script.topics).await?);
         }
 
         let began = Instant::now();
@@ -33,25 +32,25 @@ impl Trial for Confirmed {
             Vec::from_iter(senders.into_iter().enumerate().map(|(own, mut sender)| {
                 let script = script.clone();
                 tokio::spawn(async move {
-                    let mut count = 0;
+                    let mut number = own as u64;
                     while began.elapsed() < LENGTH {
-                        sender.confirm(own, script.payload(count)).await?;
-                        count += 1;
+                        sender.confirm(own, script.payload(number)).await?;
+                        number += script.topics.len() as u64;
                     }
-                    anyhow::Ok(count)
+                    anyhow::Ok(number)
                 })
             }));
-        let mut counts = Vec::new();
+        let mut ends = Vec::new();
         for publisher in publishers {
-            counts.push(publisher.await??);
+            ends.push(publisher.await??);
         }
         let elapsed = began.elapsed();
 
         let mut receivers = JoinSet::new();
-        for (topic, count) in topics.iter().zip(counts) {
-            let receiver = peer.receiver(server, topic).await?;
-            receivers.spawn(receive_all(receiver, script.clone(), 0, count));
+        for (own, end) in ends.into_iter().enumerate() {
+            let receiver = peer.receiver(server, &script.topics[own]).await?;
+            receivers.spawn(receive_all(receiver, script.clone(), own, end));
         }
-        Ok(vec![total(receivers).await? as f64 / elapsed.as_secs_f64()])
+        Ok(vec![total(receivers).await?.0 as f64 / elapsed.as_secs_f64()])
     }
 }

@@ -25,7 +25,7 @@ pub struct Idle {
 
 impl Trial for Idle {
     async fn run(&self, peer: &impl Peer, server: &mut Server, _: u64) -> Result<Vec<f64>> {
-        let shape = Shape::Spread { topics: self.subscribers, subscribers: self.subscribers };
+        let shape = Shape::Own(self.subscribers);
         let (script, server) = (Arc::new(Script::new(128..=128, shape)), &*server);
         let connecting =
             stream::iter(&script.readers).map(|one| peer.receiver(server, &one.filter));

@@ -13,14 +13,15 @@ use crate::server::Server;
 
 const PAYLOAD_BYTES: usize = 128;
 
-/// Measures the events a second of a full replay, and the seconds to catch up on one event in
-/// 10,000, which are spread evenly.
+/// Measures the events a second of a full replay; the seconds to catch up on one event in 10,000,
+/// which are spread evenly; and that as a percentage of the full replay's time.
 pub struct Replay {
     script: Arc<Script>,
     pub events: u64,
 }
 
 impl Replay {
+    /// Of payloads.
     pub fn of_gibibytes(size: u64) -> Self {
         let script = Script::new(PAYLOAD_BYTES..=PAYLOAD_BYTES, Shape::Needle(10_000)).into();
         Self { script, events: (size << 30) / PAYLOAD_BYTES as u64 }
@@ -40,6 +41,7 @@ impl Replay {
 
 impl Trial for Replay {
     const KEEPS_SERVER: bool = true;
+    const MAX_RUNS: u32 = 3;
 
     async fn prepare(&self, peer: &impl Peer, server: &mut Server) -> Result<()> {
         let sender = peer.sender(server, &self.script.topics).await?;

@@ -1,18 +1,25 @@
 //! One publisher at full speed.
 
+use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
+use std::path::Path;
 use std::sync::{Arc, OnceLock};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use bytes::Bytes;
 use tokio::task::JoinSet;
 
 use super::{Trial, receive_all, send_all, total};
-use crate::peers::Peer;
+use crate::peers::{Peer, Receiver, Sender};
 use crate::script::{Script, Shape};
 use crate::server::Server;
 
-/// Measures deliveries a second, from the first send to the last checked arrival.
+/// A broker that would take longer over all the events gets only the first of them.
+const LENGTH: Duration = Duration::from_millis(2500);
+
+/// Measures deliveries a second, from the first send to the last checked arrival; the broker's share
+/// of a core; and its peak MiB.
 pub struct Stream {
     sizes: RangeInclusive<usize>,
     shape: Shape,
@@ -29,9 +36,18 @@ impl Stream {
         self.script.get_or_init(|| Script::new(self.sizes.clone(), self.shape).into())
     }
 
-    pub async fn rate(&self, peer: &impl Peer, server: &Server, slowness: u64) -> Result<f64> {
-        let (script, events) = (self.script(), self.events / slowness);
-        let mut receivers = JoinSet::new();
+    pub async fn rate(&self, peer: &impl Peer, server: &Server) -> Result<f64> {
+        let (deliveries, elapsed) = self.time(peer, server, self.events).await?;
+        Ok(deliveries as f64 / elapsed.as_secs_f64())
+    }
+
+    async fn time(
+        &self,
+        peer: &impl Peer,
+        server: &Server,
+        events: u64,
+    ) -> Result<(u64, Duration)> {
+        let (script, mut receivers) = (self.script(), JoinSet::new());
         for (index, reader) in script.readers.iter().enumerate() {
             let receiver = peer.receiver(server, &reader.filter).await?;
             receivers.spawn(receive_all(receiver, script.clone(), index, events));
@@ -40,13 +56,42 @@ impl Stream {
 
         let began = Instant::now();
         let sending = async { tokio::spawn(send_all(sender, script.clone(), events)).await? };
-        let (_sender, deliveries) = tokio::try_join!(sending, total(receivers))?;
-        Ok(deliveries as f64 / began.elapsed().as_secs_f64())
+        let (mut sender, (deliveries, receivers)) = tokio::try_join!(sending, total(receivers))?;
+        let elapsed = began.elapsed();
+
+        // Nothing may follow the last event but this.
+        let end = Bytes::from_static(b"the end");
+        for topic in BTreeSet::from_iter(script.readers.iter().map(|reader| reader.turns[0])) {
+            sender.send(topic as usize, &end).await?;
+        }
+        sender.flush().await?;
+        for mut receiver in receivers {
+            let is_end =
+                |arrived: &[u8]| (arrived == end).then_some(()).context("an event came twice");
+            receiver.receive(is_end).await?;
+            receiver.finish().await?;
+        }
+        Ok((deliveries, elapsed))
     }
 }
 
 impl Trial for Stream {
-    async fn run(&self, peer: &impl Peer, server: &mut Server, slowness: u64) -> Result<Vec<f64>> {
-        Ok(vec![self.rate(peer, server, slowness).await?])
+    async fn size(&self, peer: &impl Peer, scratch: &Path) -> Result<u64> {
+        let mut events = self.events / 1024;
+        loop {
+            let (_, elapsed) = self.time(peer, &peer.start(scratch).await?, events).await?;
+            if elapsed >= LENGTH / 8 || events >= self.events {
+                return Ok(self
+                    .events
+                    .min((events as f64 * LENGTH.div_duration_f64(elapsed)) as u64));
+            }
+            events *= 4;
+        }
+    }
+
+    async fn run(&self, peer: &impl Peer, server: &mut Server, events: u64) -> Result<Vec<f64>> {
+        let (deliveries, elapsed) = self.time(peer, server, events).await?;
+        let share = server.processor_time()?.div_duration_f64(elapsed) * 100.0;
+        Ok(vec![deliveries as f64 / elapsed.as_secs_f64(), share, server.peak_mebibytes()?])
     }
 }

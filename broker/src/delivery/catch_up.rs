@@ -26,6 +26,8 @@ pub(super) struct CatchUp {
     next_seq: u64,
     /// From there on, as far as indexes have been looked at.
     excerpts: VecDeque<Excerpt>,
+    /// An excerpt that ends here could not be read.
+    scan_until: u64,
     cursor: Option<Box<Cursor>>,
     last_read: Instant,
 }
@@ -33,7 +35,7 @@ pub(super) struct CatchUp {
 impl CatchUp {
     pub fn new(feed: Arc<Feed>, query: Query, next_seq: u64) -> Box<Self> {
         let (query, excerpts, last_read) = (Arc::new(query), VecDeque::new(), Instant::now());
-        Box::new(Self { feed, query, next_seq, excerpts, cursor: None, last_read })
+        Box::new(Self { feed, query, next_seq, excerpts, scan_until: 0, cursor: None, last_read })
     }
 
     pub fn next_seq(&self) -> u64 {
@@ -42,45 +44,45 @@ impl CatchUp {
 
     /// Moves on, past some pieces or past a stretch that has nothing for this subscriber.
     pub async fn read(mut self: Box<Self>) -> io::Result<(Vec<Piece>, Box<Self>)> {
-        let pieces = match self.read_by_index().await {
-            Some(pieces) => pieces,
+        let is_quick = self.last_read.elapsed() < QUICK;
+        if self.excerpts.is_empty() && self.next_seq >= self.scan_until {
+            self.look_further().await;
+        }
+        let pieces = match self.excerpts.pop_front() {
+            Some(excerpt) => self.read_excerpt(excerpt, is_quick).await,
             None => self.scan().await?,
         };
         self.last_read = Instant::now();
         Ok((pieces, self))
     }
 
-    async fn read_by_index(&mut self) -> Option<Vec<Piece>> {
-        let may_hurry = self.last_read.elapsed() < QUICK && !self.feed.strain.are_cores_busy();
-        if self.excerpts.is_empty() {
-            self.look_further().await;
+    async fn read_excerpt(&mut self, excerpt: Excerpt, is_quick: bool) -> Vec<Piece> {
+        let Feed { history, strain, .. } = &*self.feed;
+        let read = (!excerpt.is_empty()).then(|| history.read(&excerpt, &self.feed));
+        let from = std::mem::replace(&mut self.next_seq, excerpt.end_seq());
+        self.cursor = None;
+        if is_quick && history.has_free_turn() && !strain.are_cores_busy() {
+            self.read_ahead().await;
         }
-        let (first, history) = (self.excerpts.front()?, &self.feed.history);
-        let read = (!first.is_empty()).then(|| history.read(first, &self.feed));
-        if may_hurry && history.has_free_turn() && !self.read_ahead() {
-            self.look_further().await;
-        }
-        let batches = match read {
-            Some(read) => read.await?,
-            None => Arc::default(),
+        let Some(read) = read else { return Vec::new() };
+        let Some(batches) = read.await else {
+            self.excerpts.clear();
+            (self.next_seq, self.scan_until) = (from, excerpt.end_seq());
+            return Vec::new();
         };
-        let unseen = batches.iter().filter(|stored| stored.end_seq() > self.next_seq);
-        let pieces = unseen.cloned().map(Piece::Batch).collect();
-        (self.next_seq, self.cursor) = (self.excerpts.pop_front()?.end_seq(), None);
-        Some(pieces)
+        batches.iter().filter(|stored| stored.end_seq() > from).cloned().map(Piece::Batch).collect()
     }
 
-    /// Says whether the known excerpts reach far enough.
-    fn read_ahead(&self) -> bool {
+    async fn read_ahead(&mut self) {
         let mut bytes = 0;
         for excerpt in self.excerpts.iter().filter(|excerpt| !excerpt.is_empty()) {
             drop(self.feed.history.read(excerpt, &self.feed));
             bytes += excerpt.bytes();
             if bytes >= AHEAD_BYTES {
-                return true;
+                return;
             }
         }
-        false
+        self.look_further().await;
     }
 
     /// Adds the excerpts of one more segment, if it has an index.
@@ -91,7 +93,6 @@ impl CatchUp {
     }
 
     async fn scan(&mut self) -> io::Result<Vec<Piece>> {
-        self.excerpts.clear();
         let history = &self.feed.history;
         let cursor = self.cursor.take();
         let cursor = cursor.unwrap_or_else(|| Box::new(history.reader.cursor_at(self.next_seq)));

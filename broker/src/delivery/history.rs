@@ -12,6 +12,7 @@ use holdline_protocol::batch::Batch;
 use holdline_protocol::error::{ErrorCode, ProtocolError};
 use holdline_protocol::position::{Gap, GapCause};
 use tokio::sync::Semaphore;
+use tokio::task::JoinError;
 use tokio_util::task::TaskTracker;
 use tracing::error;
 
@@ -70,16 +71,22 @@ impl History {
             return read.clone();
         }
         let (feed, wanted) = (feed.clone(), excerpt.clone());
-        let task = self.tasks.spawn(self.in_turn(move || {
+        let task = self.in_turn(move || {
             if feed.history.reader.is_blocking() {
                 let head = feed.live().tail.head;
                 feed.strain.give_way(head);
             }
             let records = feed.history.reader.read_excerpt(&wanted)?;
-            let route = |batch: &Batch| feed.route(batch);
+            // The shared reads are counted by their size on disk.
+            let is_small = |routing: &Routing, batch: &Batch| {
+                routing.bytes() <= batch.bytes().len().max(BLOCK_BYTES)
+            };
+            let route = |batch: &Batch| {
+                Some(feed.route(batch)).filter(|one| is_small(one, batch)).unwrap_or_default()
+            };
             records.iter().map(|record| decode(record, route).ok()?.map(Arc::new)).collect()
-        }));
-        let read = task.map(|ended| ended.ok().flatten()).boxed().shared();
+        });
+        let read = task.boxed().shared();
         shared.push_back((excerpt.clone(), read.clone()));
         let cost = |(excerpt, _): &(Excerpt, _)| FETCH_BYTES.max(excerpt.bytes() as usize);
         while shared.iter().map(cost).sum::<usize>() > SHARED_READ_BYTES {
@@ -108,14 +115,23 @@ impl History {
         self.in_turn(move || read_retained(&reader, &seqs))
     }
 
+    /// In a task of its own, since a subscriber that stalls must not hold a turn.
     fn in_turn<T: Send + 'static, W: FnOnce() -> T + Send + 'static>(
         &self,
         work: W,
     ) -> impl Future<Output = T> + use<T, W> {
         let (turns, is_blocking) = (self.turns.clone(), self.reader.is_blocking());
-        async move {
-            let turn = turns.acquire_owned().await;
-            run_work(is_blocking, move || (work(), turn).0).await
+        let task = self.tasks.spawn(async move {
+            let _turn = turns.acquire_owned().await;
+            run_work(is_blocking, work).await
+        });
+        async {
+            match task.await.map_err(JoinError::try_into_panic) {
+                Ok(result) => result,
+                Err(Ok(panic)) => std::panic::resume_unwind(panic),
+                // The runtime is shutting down, and is about to drop this task too.
+                Err(Err(_)) => std::future::pending().await,
+            }
         }
     }
 }

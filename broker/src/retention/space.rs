@@ -21,7 +21,7 @@ pub struct Space {
     wait_from_bytes: u64,
     max_bytes: u64,
     segment_bytes: u64,
-    /// The size of the newest segment at the last look, and the growth that calls for the next.
+    /// How much had been written at the last look, and the growth that calls for the next.
     looked_at: Option<u64>,
     look_every: u64,
     has_reserve: bool,
@@ -63,13 +63,12 @@ impl Space {
     }
 
     pub fn watch(&mut self, log: &Log, has_any_holder: impl FnOnce() -> bool) -> io::Result<()> {
-        let newest = log.journal.segment_bytes();
-        if !self.is_log_full
-            && self.looked_at.is_some_and(|then| (then..then + self.look_every).contains(&newest))
+        let written = log.journal.written_bytes();
+        if !self.is_log_full && self.looked_at.is_some_and(|then| written < then + self.look_every)
         {
             return Ok(());
         }
-        self.looked_at = Some(newest);
+        self.looked_at = Some(written);
         let used = log.journal.reader().bytes();
         self.is_log_full = used >= self.wait_from_bytes;
         let block = self.is_log_full.then(|| Block {

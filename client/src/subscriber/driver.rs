@@ -19,7 +19,7 @@ use super::wanted::Change;
 use crate::connection::{Connection, Connector, Fault, Stopped};
 
 /// After a read of this much, the application gets its turn while the events are still in the cache.
-const GIVE_WAY_BYTES: i64 = 128 * 1024;
+const TURN_BYTES: i64 = 128 * 1024;
 
 /// From the handle.
 pub(super) enum Command {
@@ -92,8 +92,8 @@ impl Driver {
                     self.connector.working_as(connection, role)
                 })?;
             }
-            if credit - self.inbox.wanted.credit >= GIVE_WAY_BYTES {
-                give_way().await;
+            if credit - self.inbox.wanted.credit >= TURN_BYTES {
+                queue_again().await;
             }
             let acks =
                 self.inbox.acks.as_ref().filter(|acks| asked.is_subscribed() && !acks.is_in_flight);
@@ -150,7 +150,7 @@ impl Driver {
 
 /// Goes to the back of the queue, from where another thread can take it. After tokio's `yield_now`
 /// it would wait for this thread, which the application may block.
-async fn give_way() {
+async fn queue_again() {
     let mut has_waited = false;
     poll_fn(|context| {
         if std::mem::replace(&mut has_waited, true) {

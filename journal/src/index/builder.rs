@@ -73,8 +73,8 @@ impl IndexBuilder {
 }
 
 impl Reader {
-    /// The newest finished segment that has no index, as after a crash or a rewrite. Each is given
-    /// out once.
+    /// The newest finished segment that has no index, as after a crash or a rewrite. One whose
+    /// index then cannot be made is not given out again.
     pub fn take_unindexed(&self) -> Option<Arc<Segment>> {
         let catalog = self.catalog();
         let has_records = |pair: &&[Arc<Segment>]| pair[0].first_seq() < pair[1].first_seq();

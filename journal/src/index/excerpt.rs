@@ -8,6 +8,7 @@ use super::{KeyFilter, Listed, Run};
 use crate::catalog::Reader;
 use crate::format::{GROUP_HEADER_BYTES, GroupHeader, Record};
 use crate::segment::Segment;
+use crate::storage::BLOCK_BYTES;
 
 /// Excerpts end where a segment's offsets pass a multiple of this. Readers that want all of it so
 /// ask for equal ones, wherever they began, and can share them.
@@ -15,6 +16,9 @@ const EXCERPT_BYTES: u64 = 512 * 1024;
 
 /// Reading through this much padding, or records that take no `seq`, beats a second read.
 const BRIDGED_BYTES: u64 = 16 * 1024;
+
+/// What a read takes beyond the bytes asked for: whole blocks, in aligned memory.
+const READ_OVERHEAD_BYTES: u64 = 3 * BLOCK_BYTES as u64;
 
 /// A reader that wants this part of a segment gets it all, which takes no longer.
 const DENSE_SHARE: u64 = 4;
@@ -52,17 +56,13 @@ impl Excerpt {
         self.parts.is_empty()
     }
 
-    /// About the size of its records.
+    /// About the memory that its records hold once they are read.
     pub fn bytes(&self) -> u64 {
         self.bytes
     }
 
     /// `before` is the run before it in the segment.
     fn push(&mut self, part: Part, before: Option<&Run>) {
-        self.bytes += match &part {
-            Part::Run(run) => u64::from(run.bytes),
-            Part::Aside(record) => record.bytes.len() as u64,
-        };
         match (self.parts.last_mut(), part) {
             (Some(Part::Run(last)), Part::Run(run))
                 if last.bytes > 0
@@ -72,8 +72,15 @@ impl Excerpt {
             {
                 last.bytes = (run.end_offset() - last.offset) as u32;
                 last.records += run.records;
+                self.bytes += u64::from(run.bytes);
             }
-            (_, part) => self.parts.push(part),
+            (_, part) => {
+                self.bytes += match &part {
+                    Part::Run(run) => u64::from(run.bytes) + READ_OVERHEAD_BYTES,
+                    Part::Aside(record) => record.bytes.len() as u64,
+                };
+                self.parts.push(part);
+            }
         }
     }
 }
@@ -92,14 +99,12 @@ fn choose(
 
     let (mut excerpts, mut open, mut window) = (Vec::new(), empty.clone(), 0);
     for (index, Listed { run, aside, .. }) in runs.iter().enumerate() {
-        let part = match *aside {
-            _ if is_dense || is_wanted[index] => Part::Run(*run),
-            Some((keys, span, bytes)) if wants(keys) => Part::Aside(Record {
-                seq: run.first_seq,
-                span,
-                bytes: Bytes::copy_from_slice(bytes),
-            }),
-            _ => continue,
+        let part = if is_dense || is_wanted[index] {
+            Part::Run(*run)
+        } else if let Some((_, span, bytes)) = aside.filter(|(keys, ..)| wants(*keys)) {
+            Part::Aside(Record { seq: run.first_seq, span, bytes: Bytes::copy_from_slice(bytes) })
+        } else {
+            continue;
         };
         let last_window = std::mem::replace(&mut window, run.end_offset() / EXCERPT_BYTES);
         if window != last_window && open.bytes >= EXCERPT_BYTES / 2 {

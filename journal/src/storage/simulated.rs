@@ -132,13 +132,16 @@ impl SimulatedDisk {
         let restarted = self.after_crash();
         let device = &mut *self.device.lock().unwrap();
         let Device { random, names, durable_names, inodes, .. } = device;
-        for inode in inodes {
+        for inode in &mut *inodes {
             let share = [0, 50, 90, 100][random.usize(..4)];
             inode.write_back(|| random.u8(..100) < share);
             inode.visible.clone_from(&inode.durable);
         }
-        durable_names.retain(|name, _| names.contains_key(name) || random.bool());
-        durable_names.extend(std::mem::take(names).into_iter().filter(|_| random.bool()));
+        // Drawn for each file, since the order of names depends on their random salts.
+        let fates = Vec::from_iter(inodes.iter().map(|_| (random.bool(), random.bool())));
+        durable_names.retain(|name, inode| names.contains_key(name) || fates[*inode].0);
+        durable_names
+            .extend(std::mem::take(names).into_iter().filter(|(_, inode)| fates[*inode].1));
         names.clone_from(durable_names);
         restarted
     }

@@ -149,6 +149,7 @@ async fn lost_state_suspends_retention_until_an_operator_resumes_it() {
     send(&publisher, 1000..6000, 1000).await;
     until(|| publisher.state().current() == ConnectionState::Waiting(Delay::DiskFull)).await;
     assert!(logs().contains("--resume-retention"));
+    assert!(disk.list().unwrap().iter().map(|(_, bytes)| bytes).sum::<u64>() <= 4 << 20);
     expect(&mut broker.subscriber(TOPIC, Start::Seq(1)).await, 0..100).await;
 
     let _broker = Embedded::start_at(&broker.stop().await, config.resume_retention()).await;
