@@ -186,7 +186,8 @@ fn cut(storage: &dyn Storage, segment: &Segment, length: u64) -> io::Result<bool
     if length == 0 {
         storage.remove(&segment.name())?;
         storage.sync()?;
-    } else if length < segment.bytes() {
+    } else if length <= segment.bytes() {
+        // Even if it looks cut already: an earlier recovery may have ended before its sync.
         let mut file = storage.create(&segment.name())?;
         file.truncate(length)?;
         file.sync()?;

@@ -45,7 +45,7 @@ fn filled(storage: Arc<dyn Storage>, random: &mut Rng) -> (Journal, Vec<Record>)
 #[test]
 fn every_commit_survives_any_run_of_crashes_and_power_cuts() {
     let mut torn_tails = 0;
-    for seed in 0..500 {
+    for seed in 0..2000 {
         let mut random = Rng::with_seed(seed);
         let mut disk = SimulatedDisk::new(seed);
         let (mut committed, mut in_doubt) = (Vec::new(), Vec::new());
