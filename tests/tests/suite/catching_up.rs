@@ -110,7 +110,7 @@ async fn damage_costs_a_quiet_subscriber_one_scan_and_one_gap() {
     let broker = Embedded::start(config.clone()).await;
     let publisher = broker.publisher().await;
     for number in 0..30 {
-        soon(publisher.publish("busy", [0; 400_000])).await.unwrap();
+        soon(publisher.publish("busy", vec![0; 400_000])).await.unwrap();
         soon(publisher.publish(TOPIC, payload(number, 32))).await.unwrap();
     }
     broker.stop().await;
