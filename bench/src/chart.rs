@@ -2,9 +2,7 @@
 
 use std::fmt::{Error, Write};
 
-use crate::report::{Row, Target};
-
-const WIDTH: usize = 900;
+const WIDTH: usize = 950;
 const ROW_HEIGHT: usize = 36;
 const TOP: usize = 64;
 
@@ -16,22 +14,36 @@ const STYLE: &str = "text{font:13px sans-serif;fill:#1f2328}.note{font-size:11px
     line{stroke:#d1d9e0}.ahead{fill:#1a7f64}.behind{fill:#bc4c00}";
 
 fn x_of(advantage: f64) -> f64 {
-    LEVEL_X + advantage.clamp(0.25, 40.0).log2() * DOUBLING_WIDTH
+    LEVEL_X + advantage.clamp(0.25, 64.0).log2() * DOUBLING_WIDTH
 }
 
-/// How many times better Holdline did, in a row that has a target against another broker.
-fn advantage(row: &Row) -> Option<f64> {
-    match row.measure.target {
-        _ if row.rival.is_none() => None,
-        Target::RatioAtLeast(_) => row.ratio(),
-        Target::RatioAtMost(_) => row.ratio().map(f64::recip),
-        _ => None,
+/// A row that has a target beside another broker.
+struct Bar<'a> {
+    work: &'a str,
+    measure: &'a str,
+    rival: &'a str,
+    /// How many times better Holdline did.
+    advantage: f64,
+}
+
+impl<'a> Bar<'a> {
+    fn parse(line: &'a str) -> Option<Self> {
+        let cells = Vec::from_iter(line.split('|').map(str::trim));
+        let ["", work, measure, ours, theirs, ratio, target, ..] = cells[..] else { return None };
+        let ratio = ratio.strip_suffix('×')?.parse::<f64>().ok()?;
+        let advantage = match target.chars().next()? {
+            '≥' => ratio,
+            '≤' => ratio.recip(),
+            _ => return None,
+        };
+        let (rival, _) = theirs.split_once(':')?;
+        ours.starts_with("Holdline").then_some(Self { work, measure, rival, advantage })
     }
 }
 
-/// The labels are this program's own, and hold no markup.
-pub fn draw(rows: &[Row]) -> Result<String, Error> {
-    let bars = Vec::from_iter(rows.iter().filter_map(|row| Some((row, advantage(row)?))));
+/// Draws the rows of a report that are found in `page`. Their labels hold no markup.
+pub fn draw(page: &str) -> Result<String, Error> {
+    let bars = Vec::from_iter(page.lines().filter_map(Bar::parse));
     let (bottom, mut svg) = (TOP + bars.len() * ROW_HEIGHT, String::new());
     let size = format!(r#"width="{WIDTH}" height="{}""#, bottom + 12);
     writeln!(svg, r#"<svg xmlns="http://www.w3.org/2000/svg" {size}><style>{STYLE}</style>"#)?;
@@ -43,8 +55,9 @@ pub fn draw(rows: &[Row]) -> Result<String, Error> {
         writeln!(svg, r#"<line x1="{x}" x2="{x}" y1="{TOP}" y2="{bottom}"/>"#)?;
         writeln!(svg, r#"<text class="note" x="{x}" y="{y}" text-anchor="middle">{mark}×</text>"#)?;
     }
-    for ((row, advantage), top) in bars.into_iter().zip((TOP..).step_by(ROW_HEIGHT)) {
-        let (work, measure, rival) = (row.work, row.measure.name, row.figures[1].0);
+    for (Bar { work, measure, rival, advantage }, top) in
+        bars.into_iter().zip((TOP..).step_by(ROW_HEIGHT))
+    {
         let (left, right) = (x_of(advantage).min(LEVEL_X), x_of(advantage).max(LEVEL_X));
         let class = if advantage >= 1.0 { "ahead" } else { "behind" };
         writeln!(svg, r#"<g transform="translate(0 {top})"><text x="12" y="15">{work}</text>"#)?;
@@ -54,7 +67,7 @@ pub fn draw(rows: &[Row]) -> Result<String, Error> {
             svg,
             r#"<rect class="{class}" x="{left:.0}" y="8" width="{width:.0}" height="20"/>"#
         )?;
-        writeln!(svg, r#"<text x="{:.0}" y="23">{advantage:.1}×</text></g>"#, right + 6.0)?;
+        writeln!(svg, r#"<text x="{:.0}" y="23">{advantage:.2}×</text></g>"#, right + 6.0)?;
     }
     Ok(svg + "</svg>\n")
 }

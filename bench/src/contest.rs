@@ -1,5 +1,6 @@
 //! Running a trial on each broker in turn.
 
+use std::cell::Cell;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -70,7 +71,7 @@ pub struct Bench {
     pub runs: u32,
     pub scratch: PathBuf,
     pub programs: Programs,
-    pub rows: std::cell::RefCell<Vec<Row>>,
+    pub has_run: Cell<bool>,
 }
 
 fn is_chosen(name: &str, choices: &[String]) -> bool {
@@ -134,8 +135,8 @@ impl Bench {
             let figures = sides.iter().map(|side| side.label).zip(results.iter().map(summary));
             let row = Row { work, measure: *measure, figures: figures.collect(), rival };
             println!("{row}");
-            self.rows.borrow_mut().push(row);
         }
+        self.has_run.set(true);
         Ok(())
     }
 

@@ -54,9 +54,9 @@ struct Arguments {
     #[arg(long, default_value_t = 1)]
     seed: u64,
 
-    /// Draw the ratios to this SVG file
+    /// Measure nothing, and draw the table in this Markdown file as an SVG file beside it
     #[arg(long, value_name = "FILE")]
-    chart: Option<PathBuf>,
+    draw: Option<PathBuf>,
 
     #[command(flatten)]
     programs: Programs,
@@ -64,7 +64,12 @@ struct Arguments {
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
-    let Arguments { only, runs, scratch, against, seed, chart, programs } = Arguments::parse();
+    let Arguments { only, runs, scratch, against, seed, draw, programs } = Arguments::parse();
+    if let Some(page) = draw {
+        let chart = chart::draw(&std::fs::read_to_string(&page)?)?;
+        return Ok(std::fs::write(page.with_extension("svg"), chart)?);
+    }
+
     std::fs::create_dir_all(&scratch)?;
     programs.build_holdline()?;
     fastrand::seed(seed);
@@ -72,7 +77,7 @@ async fn main() -> anyhow::Result<()> {
     let maximum = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
 
-    let bench = Bench { only, runs, scratch, against, programs, rows: Default::default() };
+    let bench = Bench { only, runs, scratch, against, programs, has_run: Default::default() };
     println!("{}\n\n{}", machine::describe(&bench.programs)?, report::HEADING);
     // Ending this way stops the brokers and removes their logs.
     let (mut interrupt, mut terminate) =
@@ -82,12 +87,6 @@ async fn main() -> anyhow::Result<()> {
         _ = interrupt.recv() => bail!("interrupted"),
         _ = terminate.recv() => bail!("terminated"),
     }
-    ensure!(
-        !bench.rows.borrow().is_empty(),
-        "no work has such a name; `bench/src/plan.rs` lists it all"
-    );
-    if let Some(path) = chart {
-        std::fs::write(path, chart::draw(&bench.rows.borrow())?)?;
-    }
+    ensure!(bench.has_run.get(), "no work has such a name; `bench/src/plan.rs` lists it all");
     Ok(())
 }

@@ -29,7 +29,8 @@ pub(super) async fn start(program: &Path, scratch: &Path, more: &str) -> Result<
 }
 
 pub(super) async fn connect(server: &Server) -> Result<Client> {
-    let options = ConnectOptions::new().subscription_capacity(1 << 24);
+    // A client that outlived its server would go on dialling through later runs.
+    let options = ConnectOptions::new().subscription_capacity(1 << 24).max_reconnects(1);
     Ok(options.connect(format!("127.0.0.1:{}", server.port)).await?)
 }
 

@@ -25,6 +25,10 @@ pub struct Idle {
 
 impl Trial for Idle {
     async fn run(&self, peer: &impl Peer, server: &mut Server, _: u64) -> Result<Vec<f64>> {
+        // The last run's clients close in the background, and two runs' sockets may be too many.
+        while std::fs::read_dir("/proc/self/fd")?.count() > 100 {
+            sleep(SETTLING / 20).await;
+        }
         let shape = Shape::Own(self.subscribers);
         let (script, server) = (Arc::new(Script::new(128..=128, shape)), &*server);
         let connecting =

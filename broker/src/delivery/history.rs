@@ -73,8 +73,7 @@ impl History {
         let (feed, wanted) = (feed.clone(), excerpt.clone());
         let task = self.in_turn(move || {
             if feed.history.reader.is_blocking() {
-                let head = feed.live().tail.head;
-                feed.strain.give_way(head);
+                feed.strain.give_way();
             }
             let records = feed.history.reader.read_excerpt(&wanted)?;
             // The shared reads are counted by their size on disk.

@@ -4,7 +4,7 @@
 //! subscribers out of the tail, and serving them from disk would take more of the cores still. A
 //! replay, which never runs out of work, would take more than its share too.
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
@@ -29,13 +29,14 @@ pub struct Strain {
     /// These two are microseconds from the origin.
     hold_until: AtomicU64,
     busy_until: AtomicU64,
-    head_at_last_read: AtomicU64,
+    /// Whether the tail has served anyone since history was last read.
+    has_served_live: AtomicBool,
 }
 
 impl Strain {
     pub(super) fn new() -> Self {
-        let (hold_until, busy_until, head_at_last_read) = Default::default();
-        Self { origin: Instant::now(), hold_until, busy_until, head_at_last_read }
+        let (hold_until, busy_until, has_served_live) = Default::default();
+        Self { origin: Instant::now(), hold_until, busy_until, has_served_live }
     }
 
     /// A subscriber that is about to drop out of the tail had room, and waited for a core.
@@ -54,9 +55,17 @@ impl Strain {
         }
     }
 
-    /// For a thread that is about to read history: if the head is moving, it offers its core first.
-    pub(super) fn give_way(&self, head: u64) {
-        if self.head_at_last_read.swap(head, Ordering::Relaxed) != head {
+    pub(super) fn note_live_delivery(&self) {
+        // Looking first keeps every core from writing to the same line.
+        if !self.has_served_live.load(Ordering::Relaxed) {
+            self.has_served_live.store(true, Ordering::Relaxed);
+        }
+    }
+
+    /// For a thread that is about to read history. It offers its core first, if that could serve a
+    /// live subscriber. Giving way to a flood alone would only leave the reader further behind.
+    pub(super) fn give_way(&self) {
+        if self.has_served_live.swap(false, Ordering::Relaxed) {
             let began = Instant::now();
             // Once may reach only the thread that started this read.
             (0..2).for_each(|_| std::thread::yield_now());

@@ -254,6 +254,7 @@ impl Subscription {
             self.source = Source::Reading(Box::pin(catch_up.read()));
             return;
         }
+        feed.strain.note_live_delivery();
         let routes = self.filters.routes().map(|(_, route)| route);
         self.fetched = live.tail.fetch(self.fetched, routes, &mut self.pieces);
         self.source = if self.fetched < live.tail.head {
