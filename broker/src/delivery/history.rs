@@ -221,3 +221,25 @@ pub(super) fn unreadable(error: io::Error) -> ProtocolError {
     error!(%error, "cannot read the log");
     ErrorCode::STORAGE_FAILED.because(error)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use holdline_journal::Journal;
+    use holdline_journal::storage::MemoryStorage;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn subscribers_that_stall_in_the_queue_keep_no_one_from_the_disk() {
+        let (journal, _) = Journal::open(Arc::new(MemoryStorage::default())).unwrap();
+        let history = History::new(journal.reader().clone());
+        let scan = || Box::pin(history.scan(Box::new(history.reader.cursor_at(1))));
+        let all_turns = history.turns.acquire_many(MAX_DISK_READS as u32).await;
+        let mut stalled = Vec::from_iter((0..MAX_DISK_READS).map(|_| scan()));
+        assert!(stalled.iter_mut().all(|read| read.now_or_never().is_none()));
+        drop(all_turns);
+        tokio::time::timeout(Duration::from_secs(30), scan()).await.unwrap().unwrap();
+    }
+}

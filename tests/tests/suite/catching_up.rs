@@ -5,11 +5,10 @@ use futures_util::future::join_all;
 use holdline_broker::Config;
 use holdline_client::{GapCause, Start, Subscriber};
 use holdline_journal::storage::{SimulatedDisk, Storage};
-use holdline_protocol::frame::{ClientFrame, Marks, Subscribe};
 use holdline_tests::embedded::{Embedded, on};
 use holdline_tests::numbers::{TOPIC, expect, expect_gap, next, number, payload, store};
 use holdline_tests::topics::{self, END};
-use holdline_tests::{raw, soon, until};
+use holdline_tests::{soon, until};
 
 /// With segments of 2 MiB.
 fn config(disk: &SimulatedDisk) -> Config {
@@ -126,24 +125,4 @@ async fn damage_costs_a_quiet_subscriber_one_scan_and_one_gap() {
     expect(&mut subscriber, 21..30).await;
     let read = disk.bytes_read() - before;
     assert!(read < 3 * log_bytes(&disk), "it read {read} bytes");
-}
-
-#[tokio::test]
-async fn subscribers_that_stop_reading_their_sockets_keep_no_one_from_the_disk() {
-    let data = tempfile::tempdir().unwrap();
-    let broker = Embedded::start(Config::disk(data.path()).max_disk(64 << 20)).await;
-    store(&broker.publisher().await, 0..20_000, 1000).await;
-    broker.stop().await;
-
-    let broker = Embedded::start(Config::disk(data.path()).max_disk(64 << 20)).await;
-    let stall = async |_| {
-        let filters = vec![(TOPIC.into(), Some(1))];
-        let (start, marks) = (Start::Beginning, Marks::default());
-        let subscribe = Subscribe { start, filters, credit: u32::MAX, marks, hold: None };
-        raw::connect(&broker.url, [raw::hello(600_000), ClientFrame::Subscribe(subscribe)]).await
-    };
-    let _stalled = join_all((0..60).map(stall)).await;
-    for _ in 0..3 {
-        expect(&mut broker.subscriber(TOPIC, Start::Beginning).await, 0..20_000).await;
-    }
 }
