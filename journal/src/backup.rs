@@ -62,9 +62,7 @@ fn open_all(storage: &dyn Storage) -> io::Result<Vec<Opened>> {
 }
 
 fn write(file: &mut dyn File, offset: u64, bytes: &[u8], block: usize) -> io::Result<u64> {
-    let mut blocks = AlignedBuffer::default();
-    blocks.extend(bytes);
-    blocks.resize(bytes.len().next_multiple_of(block));
+    let blocks = AlignedBuffer::padded(bytes, block);
     file.write_at(offset, &blocks)?;
     Ok(blocks.len() as u64)
 }

@@ -135,6 +135,11 @@ impl Record {
         self.seq + u64::from(self.span)
     }
 
+    /// Its bytes that come before `last_part`, with which it ends.
+    pub fn before(&self, last_part: &[u8]) -> &[u8] {
+        &self.bytes[..self.bytes.len() - last_part.len()]
+    }
+
     /// Fills in the header at the front of `item`.
     pub(crate) fn encode_header(place: Place, seq: u64, span: u32, item: &mut [u8]) {
         let length = u32::try_from(item.len()).expect("a record is under 4 GiB");

@@ -108,7 +108,7 @@ impl Segment {
     }
 
     /// Its length, and that of its index.
-    pub fn stored_bytes(&self) -> u64 {
+    pub(crate) fn stored_bytes(&self) -> u64 {
         self.bytes() + self.index_bytes()
     }
 

@@ -74,8 +74,7 @@ impl Planner {
         let old = segments.len().saturating_sub(KEPT_SEGMENTS);
         let end_of = |index: usize| segments[index + 1].first_seq();
         let given_up = (0..old).take_while(|index| end_of(*index) <= horizon.all_before).count();
-        let is_over =
-            segments.iter().map(|segment| segment.stored_bytes()).sum::<u64>() > self.target_bytes;
+        let is_over = log.journal.reader().bytes() > self.target_bytes;
         let pinned = self.pinned(log, &segments[..=given_up]);
 
         let is_worth_thinning = |index: &usize| {

@@ -18,10 +18,7 @@ pub(super) fn next_job(log: &Log) -> Option<impl FnOnce() -> io::Result<Done> + 
             let (_, Some(batch)) = decode_with_batch(record)? else {
                 return Ok(Listing::default());
             };
-            Ok(complete(
-                listing_of(&batch),
-                &record.bytes[..record.bytes.len() - batch.bytes().len()],
-            ))
+            Ok(complete(listing_of(&batch), record.before(batch.bytes())))
         });
         if let Err(error) = built {
             warn!(%error, "cannot index {}; catching up will read all of it", segment.name());

@@ -89,7 +89,7 @@ impl Sieve for Sweep {
         if batch.slots().all(|slot| is_kept(&slot)) {
             return Ok(Some((record.span, record.bytes)));
         }
-        let control = &record.bytes[..record.bytes.len() - batch.bytes().len()];
+        let control = record.before(batch.bytes());
         Ok(batch.select(is_kept).map(|rest| (rest.span(), [control, rest.bytes()].concat().into())))
     }
 }

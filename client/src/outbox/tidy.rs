@@ -99,7 +99,7 @@ impl Sieve for Ledger {
             return Ok(Some((record.span, record.bytes)));
         }
         let batch = Batch::parse(decode(&record)?.1).map_err(io::Error::other)?;
-        let control = &record.bytes[..record.bytes.len() - batch.bytes().len()];
+        let control = record.before(batch.bytes());
         let rejected = batch.select(|slot| {
             let seq = record.seq + u64::from(slot.offset);
             self.rejection_within(&(seq..seq + 1)).is_some()

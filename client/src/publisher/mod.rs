@@ -237,8 +237,8 @@ impl Publisher {
         mut waiter: Option<Waiter>,
         deadline: Deadline,
     ) -> Result<(), Error> {
-        // A loop of calls that never wait must still let the driver run.
         let shared = &self.handle.shared;
+        // A loop of calls that never wait must still let the driver run.
         if shared.is_budget_due(event.payload.len()) {
             tokio::task::coop::consume_budget().await;
         }

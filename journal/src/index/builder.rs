@@ -61,9 +61,8 @@ impl IndexBuilder {
         if self.encoded.is_empty() {
             return Ok(());
         }
-        let mut blocks = AlignedBuffer::default();
-        blocks.extend(&super::encode(segment, end_seq, &self.encoded));
-        blocks.resize(blocks.len().next_multiple_of(storage.block_bytes()));
+        let index = super::encode(segment, end_seq, &self.encoded);
+        let blocks = AlignedBuffer::padded(&index, storage.block_bytes());
         let name = segment.index_name();
         let written = storage.create(&name).and_then(|mut file| file.write_at(0, &blocks));
         written.inspect_err(|_| drop(storage.remove(&name)))?;

@@ -27,6 +27,13 @@ impl AlignedBuffer {
         Self::within(Box::new(vec![0; length + BLOCK_BYTES]), length)
     }
 
+    /// `bytes`, and zeros up to a multiple of `block`.
+    pub(crate) fn padded(bytes: &[u8], block: usize) -> Self {
+        let mut blocks = Self::zeroed(bytes.len().next_multiple_of(block));
+        blocks[..bytes.len()].copy_from_slice(bytes);
+        blocks
+    }
+
     /// `length` bytes that may hold anything, in memory that is used again.
     pub(super) fn for_reading(length: usize) -> Self {
         Self::within(Box::new(Recycled::at_least(length + BLOCK_BYTES)), length)
