@@ -51,8 +51,8 @@ impl Broker {
         shutdown: impl Future,
     ) -> Result<(), Error> {
         let feed = Arc::new(Feed::new(&self.log, self.config.clock));
-        let (intake, committer) = Committer::start(self.log, feed.clone(), self.config);
-        let context = Arc::new(Context::new(intake, feed));
+        let (intake, committer) = Committer::start(self.log, feed.clone(), self.config.clone());
+        let context = Arc::new(Context::new(intake, feed, &self.config));
         let mut connections = stream::select_all(listeners.into_iter().map(|listener| {
             info!("listening on {}", listener.url());
             Box::pin(listener.connections())

@@ -79,7 +79,7 @@ fn examine(storage: Arc<dyn Storage>) -> io::Result<Findings> {
         seqs.start == 1
             && seqs.end <= state.horizon.all_before
             && !is_needed
-            && state.retained.within(seqs.clone()).next().is_none()
+            && state.kept_within(seqs.clone()).next().is_none()
     };
     let mut cursor = reader.cursor_over_all();
     while let Some(entry) = cursor.read()? {

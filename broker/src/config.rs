@@ -8,7 +8,10 @@ use holdline_journal::storage::{DiskStorage, MemoryStorage, Storage};
 use holdline_protocol::topic::Filter;
 
 use crate::Error;
-use crate::limits::{INTAKE_BYTES, MAX_IDEMPOTENCY_KEYS, MAX_RETAINED_TABLE_BYTES, SEGMENT_BYTES};
+use crate::limits::{
+    INTAKE_BYTES, MAX_DEAD_LETTERS, MAX_IDEMPOTENCY_KEYS, MAX_RETAINED_TABLE_BYTES,
+    MAX_WORKER_ENTRIES, SEGMENT_BYTES, SHARED_WAITING_BYTES,
+};
 use crate::log::Usage;
 
 const MIB: u64 = 1024 * 1024;
@@ -122,6 +125,19 @@ impl Config {
     pub(crate) fn has_room_to_retain(&self, usage: Usage) -> bool {
         usage.table_bytes as u64 <= MAX_RETAINED_TABLE_BYTES.min(self.max_bytes / 128)
             && usage.event_bytes as u64 <= self.max_bytes / 8
+    }
+
+    pub(crate) fn has_room_for_letters(&self, count: u64, bytes: u64) -> bool {
+        count <= MAX_DEAD_LETTERS.min(self.max_bytes / 1024) && bytes <= self.max_bytes / 8
+    }
+
+    pub(crate) fn max_worker_entries(&self) -> usize {
+        MAX_WORKER_ENTRIES.min(self.max_bytes / 32_768) as usize
+    }
+
+    /// What a group holds in memory is part of its backlog, and must leave room for new events.
+    pub(crate) fn shared_waiting_bytes(&self) -> usize {
+        SHARED_WAITING_BYTES.min(self.backlog_quota() / 4) as usize
     }
 
     pub(crate) fn is_blocking(&self) -> bool {

@@ -19,6 +19,7 @@
 //! | `commit` | Orders batches, drops resends, and syncs a group at a time |
 //! | `log` | The records, and the state that follows from them |
 //! | `delivery` | Serves each subscriber from its position, out of memory or off the disk |
+//! | `group` | Splits one subscription among several members |
 //! | `retention` | Gives up old events, and cleans the files |
 //!
 //! `broker` starts and stops them, `config` and `limits` bound them, and `check` works
@@ -30,6 +31,7 @@ mod commit;
 mod config;
 mod delivery;
 mod error;
+mod group;
 mod limits;
 mod listener;
 mod log;

@@ -117,3 +117,38 @@ pub const MAX_ROUTED_MATCHES: usize = 64 * KIB;
 
 /// The replies queued for a client that does not read them. Past this, it is not read either.
 pub const UNREAD_REPLY_BYTES: usize = MIB;
+
+/// The events that a group has in memory, with its members or waiting for one.
+pub const MAX_OPEN_EVENTS: usize = 100_000;
+
+/// The separate ranges of acknowledged events under one filter: more than a group or a single holder
+/// can leave open.
+pub const MAX_STORED_RANGES: usize = 2 * MAX_OPEN_EVENTS;
+
+/// What a group reads ahead, to find keys for idle members while the first ones are busy.
+pub const SHARED_WAITING_BYTES: u64 = 16 * MIB as u64;
+
+/// All the events that a group has in memory: thirty members, each with the largest.
+pub const SHARED_OPEN_BYTES: usize = 256 * MIB;
+
+/// Events that wait this long for their key are parked, if the group needs their room.
+pub const PARK_AFTER: Duration = Duration::from_millis(500);
+
+/// The keys of one group that may be parked at once. Past this, they hold up the others.
+pub const MAX_PARKED_KEYS: usize = 4096;
+
+/// The members of one group.
+pub const MAX_MEMBERS: usize = 10_000;
+
+/// How long a member whose connection has closed keeps its events: time for a few attempts to
+/// connect again.
+pub const REJOIN_GRACE: Duration = Duration::from_millis(250);
+
+/// The dead letters of all names. Each takes a few bytes of every snapshot.
+pub const MAX_DEAD_LETTERS: u64 = 1_000_000;
+
+/// The workers that have orders, and the processes of all workers. Those that are gone make room.
+pub const MAX_WORKER_ENTRIES: u64 = 100_000;
+
+/// The fencing tokens that each tenure has to itself. Its holder takes the next at each hang.
+pub const TOKENS_PER_TENURE: u64 = 1 << 24;

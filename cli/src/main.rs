@@ -2,24 +2,33 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `publish`, `lines` | `holdline pub`, and splitting its input |
+//! | `publish`, `message`, `lines` | `holdline pub`, its events, and splitting its input |
 //! | `subscribe`, `start`, `output` | `holdline sub`, its `--from`, and what it prints |
-//! | `subscriptions`, `outbox` | The verbs of those names |
+//! | `work`, `program`, `process_group` | `holdline work`, and the commands that it runs |
+//! | `request`, `subscriptions`, `workers`, `dead_letters`, `outbox` | The verbs of those names |
 //! | `progress`, `confirm`, `interrupt` | When to give up, when to ask, and Ctrl-C |
 
 mod confirm;
+mod dead_letters;
 mod interrupt;
 mod lines;
+mod message;
 mod outbox;
 mod output;
+mod process_group;
+mod program;
 mod progress;
 mod publish;
+mod request;
 mod start;
 mod subscribe;
 mod subscriptions;
+mod work;
+mod workers;
 
 use std::io;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::{Parser, Subcommand};
 use holdline_client::DEFAULT_URL;
@@ -42,6 +51,14 @@ enum Verb {
     Pub(publish::Arguments),
     /// Print the payload of each matching event, one a line
     Sub(subscribe::Arguments),
+    /// Run a command for each matching event, with retries and a watchdog
+    Work(work::Arguments),
+    /// Send a request, and print the reply
+    Request(request::Arguments),
+    /// List workers, stop and start them, and change their settings
+    Workers(workers::Arguments),
+    /// List, retry or discard the events that workers have given up on
+    DeadLetters(dead_letters::Arguments),
     /// List, create, move and delete named subscriptions
     Subscriptions(subscriptions::Arguments),
     /// Look into an outbox, drain it, or deal with its rejected events
@@ -81,10 +98,15 @@ fn run(url: &str, verb: Verb) -> anyhow::Result<()> {
     let result = match verb {
         Verb::Pub(arguments) => runtime.block_on(publish::run(url, arguments)),
         Verb::Subscriptions(arguments) => runtime.block_on(subscriptions::run(url, arguments)),
+        Verb::Work(arguments) => runtime.block_on(work::run(url, arguments)),
+        Verb::Request(arguments) => runtime.block_on(request::run(url, arguments)),
+        Verb::Workers(arguments) => runtime.block_on(workers::run(url, arguments)),
+        Verb::DeadLetters(arguments) => runtime.block_on(dead_letters::run(url, arguments)),
         Verb::Outbox(arguments) => runtime.block_on(outbox::run(url, arguments)),
         Verb::Sub(arguments) => runtime.block_on(subscribe::run(url, arguments)),
     };
-    // A read of stdin cannot be cancelled, and must not delay the exit.
-    runtime.shutdown_background();
+    // A read of stdin cannot be cancelled, and must not delay the exit for long. A task that is
+    // dropped here kills its command.
+    runtime.shutdown_timeout(Duration::from_millis(100));
     result
 }

@@ -38,10 +38,28 @@ struct JsonEvent<'a> {
     expires_after_ms: Option<u128>,
     #[serde(skip_serializing_if = "Option::is_none")]
     idempotency_key: Option<&'a str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    payload: Option<&'a str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    payload_base64: Option<String>,
+    #[serde(flatten)]
+    payload: Payload<'a>,
+}
+
+/// One field of a JSON object.
+#[derive(Serialize)]
+pub enum Payload<'a> {
+    #[serde(rename = "payload")]
+    Text(&'a str),
+    #[serde(rename = "payload_base64")]
+    Base64(String),
+}
+
+impl<'a> From<&'a [u8]> for Payload<'a> {
+    fn from(bytes: &'a [u8]) -> Self {
+        str::from_utf8(bytes)
+            .map_or_else(|_| Self::Base64(BASE64_STANDARD.encode(bytes)), Self::Text)
+    }
+}
+
+pub fn timestamp(time: SystemTime) -> String {
+    humantime::format_rfc3339_millis(time).to_string()
 }
 
 fn time<S: Serializer>(time: &SystemTime, serializer: S) -> Result<S::Ok, S::Error> {
@@ -50,7 +68,6 @@ fn time<S: Serializer>(time: &SystemTime, serializer: S) -> Result<S::Ok, S::Err
 
 impl<'a> From<&'a Event> for JsonEvent<'a> {
     fn from(event: &'a Event) -> Self {
-        let payload = str::from_utf8(event.payload()).ok();
         Self {
             seq: event.seq(),
             position: event.position().to_string(),
@@ -63,8 +80,7 @@ impl<'a> From<&'a Event> for JsonEvent<'a> {
             retain: event.is_retained(),
             expires_after_ms: event.expires_after().map(|life| life.as_millis()),
             idempotency_key: event.idempotency_key(),
-            payload,
-            payload_base64: payload.is_none().then(|| BASE64_STANDARD.encode(event.payload())),
+            payload: event.payload().into(),
         }
     }
 }
@@ -76,6 +92,18 @@ impl Output {
     }
 
     pub fn print(&mut self, event: &Event) -> io::Result<()> {
+        self.write(event)?;
+        self.stdout.write_all(b"\n")
+    }
+
+    /// For the only event. A program that reads it gets the payload and nothing more.
+    pub fn print_alone(&mut self, event: &Event) -> io::Result<()> {
+        let needs_line_end =
+            self.is_json || (self.is_terminal && !event.payload().ends_with(b"\n"));
+        if needs_line_end { self.print(event) } else { self.write(event) }
+    }
+
+    fn write(&mut self, event: &Event) -> io::Result<()> {
         let mut line = event.payload();
         if self.is_json {
             self.json.clear();
@@ -83,11 +111,10 @@ impl Output {
             line = &self.json;
         }
         if self.is_terminal {
-            write_inert(&mut self.stdout, line)?;
+            write_inert(&mut self.stdout, line)
         } else {
-            self.stdout.write_all(line)?;
+            self.stdout.write_all(line)
         }
-        self.stdout.write_all(b"\n")
     }
 
     pub fn flush(&mut self) -> io::Result<()> {
@@ -100,6 +127,19 @@ pub fn print_line(line: &str) -> io::Result<()> {
     let mut stdout = io::stdout().lock();
     write_inert(&mut stdout, line.as_bytes())?;
     writeln!(stdout)
+}
+
+/// Users' text as one short cell of a table. `--json` has all of it.
+pub fn cell(bytes: &[u8]) -> String {
+    const MOST_BYTES: usize = 100;
+    let mut shown = Vec::new();
+    write_inert(&mut shown, &bytes[..bytes.len().min(2 * MOST_BYTES)]).expect("a vector grows");
+    let shown = String::from_utf8_lossy(&shown).replace('\n', "\\n").replace('\t', "\\t");
+    match shown.len() {
+        0 => "-".into(),
+        1..=MOST_BYTES => shown,
+        _ => format!("{}…", &shown[..shown.floor_char_boundary(MOST_BYTES)]),
+    }
 }
 
 /// Shows any bytes as text that cannot drive a terminal. JSON stays valid JSON.

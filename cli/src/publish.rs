@@ -3,18 +3,21 @@
 use std::cell::Cell;
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::{self, IsTerminal, Read};
-use std::path::{Path, PathBuf};
+use std::io::{self, IsTerminal};
+use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, bail};
 use bytesize::ByteSize;
-use holdline_client::{ConnectionState, MAX_PAYLOAD_BYTES, Message, Publisher};
+use holdline_client::{ConnectionState, Message, Publisher};
 use tracing::info;
 
 use crate::interrupt;
 use crate::lines::Lines;
+use crate::message::{Labels, read_payload};
 use crate::progress::{DEFAULT_PATIENCE, close_patiently, give_up, stalled, stalled_draining};
+
+const BY_LINES: &str = "; to publish each of its lines, send it to stdin";
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -32,13 +35,8 @@ pub struct Arguments {
     #[arg(long, value_name = "PATH", group = "one_event")]
     file: Option<PathBuf>,
 
-    /// What the events are about, such as one customer or one device
-    #[arg(long)]
-    key: Option<String>,
-
-    /// A header for the events; may be repeated
-    #[arg(long, value_name = "NAME=VALUE", value_parser = parse_header)]
-    header: Vec<(String, String)>,
+    #[command(flatten)]
+    labels: Labels,
 
     /// Make the event its topic's last value, for `sub --from last`; an empty one clears that
     #[arg(long)]
@@ -65,21 +63,16 @@ pub struct Arguments {
     timeout: Option<Duration>,
 }
 
-fn parse_header(text: &str) -> anyhow::Result<(String, String)> {
-    let (name, value) = text.split_once('=').context("write it as NAME=VALUE")?;
-    Ok((name.to_owned(), value.to_owned()))
-}
-
 impl Arguments {
     fn message(&self) -> anyhow::Result<Message> {
         let payload = match &self.file {
-            Some(path) => read_file(path).with_context(|| format!("cannot publish {path:?}"))?,
+            Some(path) => File::open(path)
+                .map_err(Into::into)
+                .and_then(|file| read_payload(file, BY_LINES))
+                .with_context(|| format!("cannot publish {path:?}"))?,
             None => self.message.clone().unwrap_or_default().into_encoded_bytes(),
         };
-        let mut message = Message::new(&self.topic, payload);
-        message = self.key.iter().fold(message, Message::key);
-        message =
-            self.header.iter().fold(message, |message, (name, value)| message.header(name, value));
+        let mut message = self.labels.message(&self.topic, payload);
         message = self.expires_after.into_iter().fold(message, Message::expires_after);
         message = self.idempotency_key.iter().fold(message, Message::idempotency_key);
         message = if self.retain { message.retain() } else { message };
@@ -198,17 +191,6 @@ async fn send_what_it_can(publisher: &Publisher, patience: Duration) {
 
 fn stdin_is_file() -> bool {
     std::fs::metadata("/dev/stdin").is_ok_and(|stdin| stdin.is_file())
-}
-
-fn read_file(path: &Path) -> anyhow::Result<Vec<u8>> {
-    let mut contents = Vec::new();
-    File::open(path)?.take(MAX_PAYLOAD_BYTES as u64 + 1).read_to_end(&mut contents)?;
-    ensure!(
-        contents.len() <= MAX_PAYLOAD_BYTES,
-        "it is larger than the limit of {MAX_PAYLOAD_BYTES} bytes for one event; to publish each \
-         of its lines, send it to stdin"
-    );
-    Ok(contents)
 }
 
 async fn feed_lines(

@@ -35,6 +35,10 @@ pub struct Arguments {
     #[arg(long)]
     name: Option<String>,
 
+    /// Split the name's events with other subscribers that share it, instead of standing by
+    #[arg(long, requires = "name")]
+    shared: bool,
+
     /// Stop after this many events
     #[arg(long, value_name = "N")]
     count: Option<u64>,
@@ -57,6 +61,7 @@ pub async fn run(url: &str, arguments: Arguments) -> anyhow::Result<()> {
     if let Some(name) = &arguments.name {
         builder = builder.name(name);
     }
+    builder = if arguments.shared { builder.shared() } else { builder };
     let mut interrupted = interrupt::catch()?;
     let mut subscriber = builder.start()?;
     let position = tokio::select! {
@@ -70,6 +75,9 @@ pub async fn run(url: &str, arguments: Arguments) -> anyhow::Result<()> {
         _ = &mut interrupted => return Ok(()),
     };
     match &arguments.name {
+        Some(name) if arguments.shared => {
+            info!("sharing {name}; `holdline subscriptions seek` replays")
+        }
         Some(name) => info!(
             "going on as {name} from seq {}; `holdline subscriptions seek` replays",
             position.seq + 1

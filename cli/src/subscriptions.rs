@@ -170,6 +170,7 @@ fn backlog(one: &Subscription) -> String {
 
 fn state(one: &Subscription) -> &'static str {
     match one {
+        Subscription { members: 1.., .. } => "shared",
         Subscription { is_held: true, .. } => "held",
         Subscription { has_expired: true, .. } => "expired",
         _ => "idle",
@@ -180,6 +181,7 @@ fn to_json(one: &Subscription) -> serde_json::Value {
     json!({
         "name": one.name.as_str(),
         "state": state(one),
+        "members": one.members,
         "standbys": one.standbys,
         "filters": one.filters,
         "acked_through": one.acked_through,
@@ -195,6 +197,7 @@ fn print_table(all: &[Subscription]) -> io::Result<()> {
     let mut table = TabWriter::new(io::stdout());
     writeln!(table, "NAME\tSTATE\tBACKLOG\tACKED THROUGH\tLIMITS\tFILTERS")?;
     for one in all {
+        let members = if one.members > 0 { format!(" by {}", one.members) } else { String::new() };
         let standbys = if one.standbys > 0 {
             format!(", {} standing by", one.standbys)
         } else {
@@ -212,7 +215,7 @@ fn print_table(all: &[Subscription]) -> io::Result<()> {
             Vec::from_iter(one.filters.iter().map(|filter| format!("{filter:?}"))).join(" ");
         writeln!(
             table,
-            "{}\t{}{standbys}\t{}\t{}\t{limits}\t{filters}",
+            "{}\t{}{members}{standbys}\t{}\t{}\t{limits}\t{filters}",
             one.name,
             state(one),
             backlog(one),

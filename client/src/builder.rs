@@ -1,4 +1,4 @@
-//! The settings that both roles share.
+//! The settings that all clients share.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -25,6 +25,12 @@ impl<Role> Builder<Role> {
     pub(crate) fn with_role(urls: &str, role: Role) -> Self {
         let network = Arc::new(SystemNetwork);
         Self { urls: urls.to_owned(), network, timing: Timing::DEFAULT, timeout: None, role }
+    }
+
+    /// The same way to the same broker, with no timeout, for another kind of client.
+    pub(crate) fn for_role<Other: Default>(&self) -> Builder<Other> {
+        let (urls, network) = (self.urls.clone(), self.network.clone());
+        Builder { urls, network, timing: self.timing, timeout: None, role: Other::default() }
     }
 
     /// The deadline for `connect`, and for each later call that waits for the broker to answer.

@@ -4,6 +4,9 @@ use std::time::Duration;
 
 use tokio::time::{Instant, timeout_at};
 
+/// A wait that a caller gives is cut to this, so that no clock overflows.
+pub(crate) const LONGEST_WAIT: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
+
 #[derive(Clone, Copy)]
 pub(crate) struct Deadline(Option<Instant>);
 

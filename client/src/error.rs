@@ -73,6 +73,22 @@ pub enum Error {
     /// again, marked as possible repeats.
     #[error("some acknowledgements did not reach the broker, so those events will come again")]
     AcksUnconfirmed,
+    /// An acknowledgement or a rejection came too late, and does not count: the event had been taken
+    /// from this subscriber.
+    #[error("the event was taken from this subscriber, and comes again to whoever has it now")]
+    Revoked,
+    /// A supervisor's shutdown reached its deadline with handlers still at work.
+    #[error("some handlers had not finished by the deadline, so their events will come again")]
+    Unfinished,
+    /// A request was refused at once, since no one could answer it.
+    #[error("no responder: no worker that replies is connected for this topic")]
+    NoResponder,
+    /// A request had no reply in time. It may have been served, but will not be from now on.
+    #[error("no reply within {0:?}")]
+    NoReply(std::time::Duration),
+    /// The handler of a request failed, and this is what it said.
+    #[error("the responder failed: {0:?}")]
+    RequestFailed(String),
     /// The client was closed, or its runtime has shut down.
     #[error("the client is closed")]
     Closed,

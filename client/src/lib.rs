@@ -24,34 +24,45 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `builder` | The settings that both roles share |
+//! | `builder` | The settings that all clients share |
 //! | `connection` | The timed connect check, retries, and the state that can be watched |
 //! | `publisher` | Hard state: keep each event until it is confirmed, and resend after a fault |
 //! | `outbox` | Keeping those events on disk |
 //! | `subscriber` | Soft state: probe, and resume from a position after silence |
-//! | `subscriptions` | Managing named subscriptions |
+//! | `supervisor` | Workers: handlers with retries, a watchdog and a status |
+//! | `requester` | Request and reply |
+//! | `manage` | Commands for subscriptions, workers and dead letters |
 //! | `error` | What a call that gives up can say |
 
 mod builder;
 mod connection;
 mod deadline;
 mod error;
+mod manage;
 mod outbox;
 mod publisher;
+mod requester;
 mod subscriber;
-mod subscriptions;
+mod supervisor;
 
 pub use builder::Builder;
-pub use connection::{ConnectionState, Network, StateWatcher, SystemNetwork};
+pub use connection::{ConnectionState, InProcess, Network, StateWatcher, SystemNetwork};
 pub use error::Error;
 pub use holdline_protocol::address::DEFAULT_URL;
+pub use holdline_protocol::dead_letter::DeadLetterCount;
 pub use holdline_protocol::error::{ErrorCode, ProtocolError};
 pub use holdline_protocol::frame::Delay;
 pub use holdline_protocol::limits::MAX_PAYLOAD_BYTES;
 pub use holdline_protocol::link::Transport;
 pub use holdline_protocol::named::Subscription;
-pub use holdline_protocol::position::{Gap, GapCause, Position, Start};
+pub use holdline_protocol::position::{Gap, GapCause, Position, Start, UnixMillis};
+pub use holdline_protocol::worker::{Orders, WorkerListing, WorkerState, WorkerStatus};
+pub use manage::{DeadLetter, DeadLetters, NewSubscription, Subscriptions, Workers};
 pub use outbox::{Outbox, OutboxStatus, RejectedEvent};
 pub use publisher::{Message, Publisher, PublisherBuilder};
+pub use requester::{Requester, RequesterBuilder};
 pub use subscriber::{Event, Subscriber, SubscriberBuilder};
-pub use subscriptions::{NewSubscription, Subscriptions};
+pub use supervisor::{
+    Alarm, AlarmKind, Context, Failure, Handler, Interruption, Job, Outcome, Routes, Supervisor,
+    SupervisorBuilder, WorkerBuilder, WorkerHandle,
+};

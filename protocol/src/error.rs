@@ -48,9 +48,16 @@ codes! {
     213 NO_SUCH_FILTER "the subscription has no such filter"
     214 FOREIGN_POSITION "the position is from another log"
     215 SEQ_NOT_REACHED "a name cannot start at a seq that the log has not reached"
+    216 NO_SUCH_WORKER "no worker of this name is known"
+    217 TOO_MANY_WORKERS "there are too many workers"
+    218 INVALID_SETTING "a worker's setting is invalid"
+    219 TOO_MANY_MEMBERS "the group has too many members"
     300 RESERVED_TOPIC "topics under `$sys/` are the broker's own"
     301 EVENT_TOO_LARGE "the event is too large"
     302 TOO_MANY_RETAINED "the broker has no room for another retained event"
+    303 NO_RESPONDER "no worker that replies is connected for this topic"
+    304 EVENT_GONE "the broker no longer has the event"
+    305 NO_ROOM_FOR_LETTER "the broker has no room for another dead letter"
 }
 
 impl ErrorCode {
@@ -61,7 +68,7 @@ impl ErrorCode {
 
     /// Whether it refuses what a subscriber or a command asked, and not the connection itself.
     pub fn is_about_subscription(self) -> bool {
-        (Self::INVALID_FILTER.0..=Self::SEQ_NOT_REACHED.0).contains(&self.0)
+        (Self::INVALID_FILTER.0..=Self::TOO_MANY_MEMBERS.0).contains(&self.0)
     }
 
     /// This code with particulars.

@@ -6,10 +6,13 @@ use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::dead_letter::{DeadLetterCount, Rejection};
 use crate::error::{ErrorCode, ProtocolError};
+use crate::group::{Dealt, Ranges, Report, Want};
 use crate::limits::{DELIVERY_OVERHEAD_BYTES, MAX_BROKER_FRAME_BYTES, MAX_CLIENT_FRAME_BYTES};
 use crate::named::{Command, Name, Subscription};
 use crate::position::{Gap, Position, Start};
+use crate::worker::{Briefing, Supervise, WorkerListing};
 
 /// What one side of a connection sends.
 pub trait Frame: Serialize + DeserializeOwned {
@@ -20,7 +23,7 @@ pub trait Frame: Serialize + DeserializeOwned {
     fn batch_mut(&mut self) -> Option<&mut Bytes>;
 }
 
-/// What a client sends: `Hello`, then `Register`, `Subscribe` or `Manage`, which fixes its role.
+/// What a client sends: `Hello`, and then a frame that fixes its role.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ClientFrame {
     /// Opens the connection.
@@ -53,13 +56,21 @@ pub enum ClientFrame {
     },
     /// Makes this a connection for one command.
     Manage(Command),
+    /// Says how much a member of a group is ready for.
+    Want(Want),
+    /// Says what a member has done with its events.
+    Report(Report),
+    /// Makes this a supervisor's connection, renews its lease, and says how its workers are doing.
+    Supervise(Supervise),
+    /// Asks for `Time`. A subscriber may send it beside a probe.
+    AskTime,
 }
 
 /// What a broker sends.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum BrokerFrame {
-    /// Answers `Hello`.
-    Welcome,
+    /// Answers `Hello`, with the time on the broker's clock.
+    Welcome(u64),
     /// Says why the broker is closing the connection.
     Error(ProtocolError),
     /// Answers `Register`, after a `Confirm` for each stored batch that is not settled.
@@ -100,12 +111,22 @@ pub enum BrokerFrame {
         /// All that matches up to this `seq` has been sent or accounted for.
         through: u64,
     },
-    /// Answers `Ack`, once it is on disk.
-    Acked,
+    /// Answers `Ack` or `Report`, once it is on disk; with the reason, if its rejection is refused.
+    Acked(Option<ErrorCode>),
     /// One subscription, in answer to a command.
     Listed(Subscription),
-    /// Ends the answer to `Manage` or `Release`.
+    /// Ends the answer to `Manage`, `Release` or `Supervise`.
     Done,
+    /// Ends a deal to a member of a group.
+    Dealt(Dealt),
+    /// What one of a supervisor's workers is to do.
+    Briefing(Briefing),
+    /// One worker, in answer to a command.
+    Worker(Box<WorkerListing>),
+    /// One name's dead letters, in answer to a command.
+    Letters(DeadLetterCount),
+    /// Answers `AskTime`, with the time on the broker's clock.
+    Time(u64),
 }
 
 /// A random name that a client gives itself or its stream of batches.
@@ -250,6 +271,10 @@ pub struct Hold {
     /// What the first `StandingBy` told this client. If the name has moved on since, the position
     /// that the client was started with is stale.
     pub stood_by_at: Option<u64>,
+    /// Whether it answers requests.
+    pub replies: bool,
+    /// For a member of a group, the events that it still has from its last connection.
+    pub share: Option<Ranges>,
 }
 
 /// See [`ClientFrame::Ack`].
@@ -259,6 +284,8 @@ pub struct Ack {
     pub ranges: Vec<(u64, u64)>,
     /// The highest `seq` of an event in them, or zero.
     pub last_event: u64,
+    /// An event to move to the dead letters, which acknowledges it.
+    pub rejection: Option<Rejection>,
 }
 
 /// See [`BrokerFrame::Subscribed`].

@@ -8,6 +8,9 @@
 //! | [`batch`] | The one encoding of events, for wire, disk and delivery |
 //! | [`position`] | Places in the log |
 //! | [`named`] | Named subscriptions, and the commands that manage them |
+//! | [`group`] | Sharing one among several members |
+//! | [`dead_letter`] | The events that one has given up on |
+//! | [`worker`] | The status and orders of workers |
 //! | [`frame`] | The messages of a connection |
 //! | [`control`] | Their serialisation |
 //! | [`codec`] | Frames to bytes and back |
@@ -21,8 +24,10 @@ pub mod address;
 pub mod batch;
 pub mod codec;
 pub mod control;
+pub mod dead_letter;
 pub mod error;
 pub mod frame;
+pub mod group;
 mod inbound;
 pub mod limits;
 pub mod link;
@@ -30,3 +35,4 @@ pub mod named;
 pub mod position;
 pub mod topic;
 pub mod trie;
+pub mod worker;

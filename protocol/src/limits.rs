@@ -62,6 +62,22 @@ pub const MAX_NAME_BYTES: usize = 255;
 /// The most filters under one name. Each keeps its own acknowledgements.
 pub const MAX_NAMED_FILTERS: usize = 256;
 
-/// The most separate ranges of acknowledged events, in one frame and for one filter. Events beyond
-/// them count as unacknowledged until a hole closes, so at worst they come again.
-pub const MAX_ACKED_RANGES: usize = 1024;
+/// The most ranges of acknowledged events in one frame, which is also the most events that may wait
+/// behind busy keys in one subscriber. Events beyond them count as unacknowledged until a hole
+/// closes, so at worst they come again.
+pub const MAX_ACKED_RANGES: usize = 65_536;
+
+/// The most events that one member of a group holds, so that a list of them fits a frame.
+pub const MAX_MEMBER_EVENTS: usize = 32_768;
+
+/// As much of an error's text as a dead letter or a worker's status keeps.
+pub const MAX_ERROR_BYTES: usize = KIB;
+
+/// What the broker may add to the metadata of an event on its own topics: a topic and an error.
+pub const ADDED_METADATA_BYTES: usize = 8 * KIB;
+
+/// The most workers under one supervisor, so that their statuses fit a frame.
+pub const MAX_SUPERVISED_WORKERS: usize = 1024;
+
+/// The most that one worker's settings take, keys included.
+pub const MAX_SETTINGS_BYTES: usize = 16 * KIB;

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::error::{ErrorCode, ProtocolError};
 use crate::limits::MAX_NAME_BYTES;
 use crate::position::Start;
+use crate::worker::Order;
 
 /// A valid name of a subscription. It has no control characters, so it is safe to print.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -41,8 +42,7 @@ impl fmt::Display for Name {
     }
 }
 
-/// One thing to do. Each may be sent again after a fault. All but `Delete` are answered with the
-/// subscriptions that they concern.
+/// One thing to do. Each may be sent again after a fault, and is answered with what it concerns.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Command {
     /// Lists every subscription.
@@ -66,6 +66,29 @@ pub enum Command {
     RemoveFilter(String, String),
     /// Removes a subscription, and gives up its events.
     Delete(String),
+    /// Lists every worker.
+    ListWorkers,
+    /// Changes what a worker is to do.
+    Order(String, Order),
+    /// Counts the dead letters of each name.
+    CountLetters,
+    /// Delivers the first few of these dead letters.
+    ReadLetters(Letters),
+    /// Gives dead letters to their name again.
+    RetryLetters(Letters),
+    /// Lets go of dead letters.
+    DiscardLetters(Letters),
+}
+
+/// One name's dead letters between two of their own `seq`s, inclusive.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Letters {
+    /// The subscription that rejected them.
+    pub name: Name,
+    /// The lowest `seq`.
+    pub first: u64,
+    /// The highest.
+    pub last: u64,
 }
 
 /// A named subscription, as the broker sees it.
@@ -87,6 +110,8 @@ pub struct Subscription {
     pub is_held: bool,
     /// How many stand by.
     pub standbys: u32,
+    /// How many share it, if a group holds it.
+    pub members: u32,
     /// Whether its idle expiry has run out, so that it keeps no events.
     pub has_expired: bool,
     /// How long it may go unheld.

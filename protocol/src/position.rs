@@ -76,6 +76,23 @@ impl From<Position> for Start {
     }
 }
 
+/// A time, in milliseconds since 1970. It converts to and from a `SystemTime`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct UnixMillis(pub u64);
+
+impl From<std::time::SystemTime> for UnixMillis {
+    fn from(time: std::time::SystemTime) -> Self {
+        Self(unix_millis(time))
+    }
+}
+
+impl From<UnixMillis> for std::time::SystemTime {
+    /// A peer may send any number. It is held to the year 9999, which every system and format takes.
+    fn from(UnixMillis(millis): UnixMillis) -> Self {
+        std::time::UNIX_EPOCH + std::time::Duration::from_millis(millis.min(253_402_000_000_000))
+    }
+}
+
 /// A time as the protocol carries it. Times before 1970 become zero.
 #[inline]
 pub fn unix_millis(time: std::time::SystemTime) -> u64 {
@@ -111,6 +128,13 @@ pub enum GapCause {
     BacklogCap,
     /// The named subscription went unused for longer than its idle expiry.
     IdleExpiry,
+}
+
+impl Gap {
+    /// For a log whose history differs from the subscriber's from this `seq` on.
+    pub fn log_replaced(first: u64) -> Self {
+        Self { cause: GapCause::LogReplaced, first, last: u64::MAX, is_certain: false }
+    }
 }
 
 impl fmt::Display for Gap {

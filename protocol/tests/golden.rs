@@ -1,12 +1,15 @@
 //! The exact bytes of every frame, as `docs/protocol.md` gives them.
 
 use bytes::{Buf, BytesMut};
-use holdline_protocol::batch::{BatchBuilder, Draft, Field, Metadata, MetadataBuilder};
+use holdline_protocol::batch::{BatchBuilder, Draft, Field, Metadata, MetadataBuilder, Request};
 use holdline_protocol::codec::{FrameDecoder, FrameEncoder};
+use holdline_protocol::dead_letter::{DeadLetterCount, Rejection};
 use holdline_protocol::error::ErrorCode;
 use holdline_protocol::frame::*;
-use holdline_protocol::named::{Command, Name, Subscription};
-use holdline_protocol::position::{Epoch, Gap, GapCause, Position, Start};
+use holdline_protocol::group::{Dealt, Ranges, Report, Tries, Want};
+use holdline_protocol::named::{Command, Letters, Name, Subscription};
+use holdline_protocol::position::{Epoch, Gap, GapCause, Position, Start, UnixMillis};
+use holdline_protocol::worker::*;
 use tokio_util::codec::Decoder;
 
 fn hex(bytes: &[u8]) -> String {
@@ -67,13 +70,22 @@ fn client_frames() {
     check(ClientFrame::RemoveFilter("a".into()), "06 01 61");
     check(ClientFrame::Credit(100), "07 64");
     check(ClientFrame::Probe, "08");
-    let hold = Some(Hold { name: "n".into(), claim, stood_by_at: Some(9) });
+    let hold = Some(Hold {
+        name: "n".into(),
+        claim,
+        stood_by_at: Some(9),
+        replies: true,
+        share: Some(Ranges::of(vec![4, 5])),
+    });
     let marks = Marks { told_through: 1, retained_until: 2, tenure: 3 };
     check(
         ClientFrame::Subscribe(Subscribe { marks, hold, ..Subscribe::default() }),
-        &format!("04 00 00 00 01 02 03 01 01 6e {} 02 01 09", hex(&[0xaa; 16])),
+        &format!("04 00 00 00 01 02 03 01 01 6e {} 02 01 09 01 01 01 04 05", hex(&[0xaa; 16])),
     );
-    check(ClientFrame::Ack(Ack { ranges: vec![(1, 5)], last_event: 4 }), "09 01 01 05 04");
+    check(
+        ClientFrame::Ack(Ack { ranges: vec![(1, 5)], last_event: 4, rejection: None }),
+        "09 01 01 05 04 00",
+    );
     check(ClientFrame::Release { handed_through: 5 }, "0a 05");
     let (name, filters) = (|| "n".to_owned(), vec!["a".into()]);
     for (command, command_hex) in [
@@ -98,7 +110,7 @@ fn client_frames() {
 
 #[test]
 fn broker_frames() {
-    check(BrokerFrame::Welcome, "00");
+    check(BrokerFrame::Welcome(7), "00 07");
     check(BrokerFrame::Error(ErrorCode::TIMED_OUT.because("x")), "01 65 01 78");
     check(BrokerFrame::Registered { next: 8, was_forgotten: true }, "02 08 01");
     check(BrokerFrame::StandingBy { last_acked: 9 }, "03 09");
@@ -139,7 +151,8 @@ fn broker_frames() {
     check(BrokerFrame::FilterRemoved, "0a");
     check(BrokerFrame::Reached(4), "0b 04");
     check(BrokerFrame::Passed { expired: 2, through: 4 }, "0c 02 04");
-    check(BrokerFrame::Acked, "0d");
+    check(BrokerFrame::Acked(None), "0d 00");
+    check(BrokerFrame::Acked(Some(ErrorCode::NO_ROOM_FOR_LETTER)), "0d 01 fb 31 01");
     let name = Name::try_from("n".to_owned()).unwrap();
     check(BrokerFrame::Progress(Delay::DiskFull), "05 02");
     check(BrokerFrame::Progress(Delay::Backlog(name.clone())), "05 03 01 6e");
@@ -152,11 +165,12 @@ fn broker_frames() {
         is_counting: false,
         is_held: true,
         standbys: 5,
+        members: 9,
         has_expired: false,
         idle_expiry: Some(std::time::Duration::new(6, 7)),
         max_backlog: Some(8),
     };
-    check(BrokerFrame::Listed(listed), "0e 01 6e 01 01 61 02 03 04 00 01 05 00 01 06 07 01 08");
+    check(BrokerFrame::Listed(listed), "0e 01 6e 01 01 61 02 03 04 00 01 05 09 00 01 06 07 01 08");
     check(BrokerFrame::Done, "0f");
 }
 
@@ -181,4 +195,101 @@ fn a_batch_and_a_filtered_copy_of_it() {
         hex(batch.select(|slot| slot.offset == 1).unwrap().bytes()),
         "0e 00 00 00 07 01 ce 0f 08 01 01 6b 02 03 01 68 76 00 03 62 2f 63"
     );
+}
+
+fn name() -> Name {
+    "n".to_owned().try_into().unwrap()
+}
+
+#[test]
+fn frames_of_groups_and_dead_letters() {
+    check(ClientFrame::Want(Want { events: 1, bytes: 2, per_key: 3 }), "0c 01 02 03");
+    let (seen, error) = (vec![(6, Tries { failures: 2, hangs: 1 })], "e".to_owned());
+    let report = Report {
+        acked: Ranges::of(vec![1, 2, 4]),
+        unseen: Ranges::of(vec![5]),
+        seen: seen.clone(),
+        rejection: Some(Rejection { seq: 7, attempts: 3, error }),
+        told_through: 8,
+    };
+    check(ClientFrame::Report(report), "0d 02 01 02 04 04 01 05 05 01 06 02 01 01 07 03 01 65 08");
+    check(BrokerFrame::Dealt(Dealt { fencing_token: 9, seen }), "10 09 01 06 02 01");
+    let letters = || Letters { name: name(), first: 2, last: 3 };
+    check(ClientFrame::Manage(Command::CountLetters), "0b 07");
+    check(ClientFrame::Manage(Command::ReadLetters(letters())), "0b 08 01 6e 02 03");
+    check(ClientFrame::Manage(Command::RetryLetters(letters())), "0b 09 01 6e 02 03");
+    check(ClientFrame::Manage(Command::DiscardLetters(letters())), "0b 0a 01 6e 02 03");
+    check(
+        BrokerFrame::Letters(DeadLetterCount { name: name(), count: 2, last_seq: 3 }),
+        "13 01 6e 02 03",
+    );
+}
+
+#[test]
+fn frames_of_workers() {
+    let status = WorkerStatus {
+        state: WorkerState::Failing,
+        started_at: Some(UnixMillis(4)),
+        ended_at: None,
+        last_success_at: Some(UnixMillis(5)),
+        last_error: Some(("e".into(), UnixMillis(6))),
+        restarts: 7,
+        stuck: 8,
+        queue_length: 9,
+        is_standing_by: true,
+        is_complete: false,
+    };
+    const STATUS: &str = "03 01 04 00 01 05 01 01 65 06 07 08 09 01 00";
+    let claim = Claim { client: Id([0xaa; 16]), connection: 2 };
+    check(
+        ClientFrame::Supervise(Supervise {
+            claim,
+            process: "p".into(),
+            statuses: vec![(name(), status.clone())],
+        }),
+        &format!("0e {} 02 01 70 01 01 6e {STATUS}", hex(&[0xaa; 16])),
+    );
+    let orders =
+        Orders { is_stopped: true, settings: [("k".into(), "v".into())].into(), revision: 2 };
+    const ORDERS: &str = "01 01 01 6b 01 76 02";
+    let briefing = Briefing {
+        name: name(),
+        orders: orders.clone(),
+        queue_length: 3,
+        follows_crash: false,
+        is_listed: true,
+    };
+    check(BrokerFrame::Briefing(briefing), &format!("11 01 6e {ORDERS} 03 00 01"));
+    let listing = WorkerListing {
+        name: name(),
+        orders,
+        process: "p".into(),
+        is_gone: true,
+        status,
+        dead_letters: 4,
+    };
+    check(BrokerFrame::Worker(listing.into()), &format!("12 01 6e {ORDERS} 01 70 01 {STATUS} 04"));
+    check(ClientFrame::Manage(Command::ListWorkers), "0b 05");
+    let set = Order::Set(vec![("k".into(), Some("v".into())), ("j".into(), None)]);
+    for (order, order_hex) in [
+        (Order::Start, "00"),
+        (Order::Stop, "01"),
+        (set, "02 02 01 6b 01 01 76 01 6a 00"),
+        (Order::Forget, "03"),
+    ] {
+        check(
+            ClientFrame::Manage(Command::Order("n".into(), order)),
+            &format!("0b 06 01 6e {order_hex}"),
+        );
+    }
+}
+
+#[test]
+fn a_request_and_the_clock_of_its_deadline() {
+    check(ClientFrame::AskTime, "0f");
+    check(BrokerFrame::Time(7), "14 07");
+    let (mut metadata, mut builder) = (MetadataBuilder::default(), BatchBuilder::default());
+    metadata.push(Field::Request(Request { deadline: 300, reply_to: "r" }));
+    builder.push(&Draft { topic: "a", metadata: metadata.as_metadata(), payload: b"" }, 0).unwrap();
+    assert_eq!(hex(builder.finish().unwrap().bytes()), "08 00 00 00 02 05 06 03 ac 02 72 00 01 61");
 }

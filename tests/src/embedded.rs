@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use holdline_broker::{Broker, Config, Error, Listener};
-use holdline_client::{Publisher, Start, Subscriber, Subscription, Subscriptions};
+use holdline_client::{
+    Publisher, Start, Subscriber, Subscription, Subscriptions, WorkerListing, Workers,
+};
 use holdline_journal::storage::SimulatedDisk;
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
@@ -94,16 +96,18 @@ impl Embedded {
         name: &str,
         condition: impl Fn(&Subscription) -> bool,
     ) -> Subscription {
-        soon(async {
-            loop {
-                let mut all = self.subscriptions().list().await.unwrap().into_iter();
-                match all.find(|one| one.name.as_str() == name && condition(one)) {
-                    Some(found) => return found,
-                    None => tokio::time::sleep(crate::millis(10)).await,
-                }
-            }
-        })
-        .await
+        let list = async || self.subscriptions().list().await.unwrap();
+        first_listed(list, |one| one.name.as_str() == name && condition(one)).await
+    }
+
+    /// Waits until a worker of this name meets `condition`.
+    pub async fn until_worker(
+        &self,
+        name: &str,
+        condition: impl Fn(&WorkerListing) -> bool,
+    ) -> WorkerListing {
+        let list = async || Workers::new(&self.url).list().await.unwrap();
+        first_listed(list, |one| one.name.as_str() == name && condition(one)).await
     }
 
     /// The events that a subscription has not acknowledged.
@@ -114,5 +118,20 @@ impl Embedded {
     /// A connected subscriber with one filter.
     pub async fn subscriber(&self, filter: &str, start: impl Into<Start>) -> Subscriber {
         soon(Subscriber::builder(&self.url).filter(filter).from(start).connect()).await.unwrap()
+    }
+}
+
+async fn first_listed<T: std::fmt::Debug>(
+    list: impl AsyncFn() -> Vec<T>,
+    condition: impl Fn(&T) -> bool,
+) -> T {
+    let deadline = tokio::time::Instant::now() + crate::PATIENCE;
+    loop {
+        let mut all = soon(list()).await;
+        if let Some(index) = all.iter().position(&condition) {
+            return all.swap_remove(index);
+        }
+        assert!(tokio::time::Instant::now() < deadline, "it never came to that: {all:?}");
+        tokio::time::sleep(crate::millis(10)).await;
     }
 }

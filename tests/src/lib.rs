@@ -8,6 +8,7 @@
 //! | [`raw`] | A peer that speaks frames, or garbage |
 //! | [`numbers`] | A stream of numbered events, and its check |
 //! | [`topics`] | Seeded events on many topics, and their check |
+//! | [`workers`] | Watching what workers do |
 //! | [`logs`] | What the code under test logs |
 //! | [`simulation`] | Everything at once, on a simulated clock, network and disk |
 
@@ -18,13 +19,14 @@ pub mod process;
 pub mod raw;
 pub mod simulation;
 pub mod topics;
+pub mod workers;
 
 use std::net::{Ipv4Addr, TcpStream};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 /// Far longer than anything here takes. It only turns a hang into a failure.
-pub const PATIENCE: Duration = Duration::from_secs(90);
+pub const PATIENCE: Duration = Duration::from_secs(30);
 
 /// Shorthand for a duration.
 pub const fn millis(count: u64) -> Duration {
@@ -77,4 +79,5 @@ pub fn unused_url() -> String {
 #[doc = include_str!("../../README.md")]
 #[doc = include_str!("../../docs/clients.md")]
 #[doc = include_str!("../../docs/commands.md")]
+#[doc = include_str!("../../docs/workers.md")]
 struct Manual;

@@ -65,7 +65,7 @@ pub async fn connect(url: &str, frames: impl IntoIterator<Item = ClientFrame>) -
 pub async fn answer(client: &mut RawClient) -> BrokerFrame {
     loop {
         match soon(client.receive()).await.unwrap() {
-            BrokerFrame::Welcome | BrokerFrame::Progress(_) => {}
+            BrokerFrame::Welcome(_) | BrokerFrame::Progress(_) => {}
             frame => return frame,
         }
     }

@@ -28,7 +28,6 @@ const IDLE_CLOCK_STEP: Duration = Duration::from_secs(3600);
 
 pub struct Committer {
     desk: Desk,
-    gate: Arc<Gate>,
     quotas: Quotas,
     retention: Retention,
     space: Space,
@@ -51,12 +50,12 @@ impl Committer {
             space: Space::new(&config, gate.clone()),
             desk: Desk {
                 holds: Holds::new(&log, gate.clone()),
+                gate,
                 log,
                 feed,
                 config,
                 stored: Vec::new(),
             },
-            gate,
             quotas: Quotas::default(),
             requests,
         };
@@ -96,7 +95,7 @@ impl Committer {
                     None => return Ok(()),
                 },
             }
-            self.quotas.enforce(&mut self.desk, &self.gate);
+            self.quotas.enforce(&mut self.desk);
             self.commit().await?;
             // Each decision is durable before the next, and before any file is touched.
             while self.retention.step(&mut self.desk.log)? == Step::Appended {

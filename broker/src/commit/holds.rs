@@ -15,9 +15,9 @@ use super::gate::Gate;
 use super::grant::{Grant, acked_filters, grant};
 use super::managing::{Origin, ensure, named};
 use crate::log::Log;
-use crate::log::names::{Change, Loss, NameId};
+use crate::log::names::{Change, Loss, NameId, Settlement};
 
-/// A connection's request to hold a name.
+/// A connection's or a group's request to hold a name.
 pub struct Application {
     pub name: Name,
     pub claim: Claim,
@@ -26,10 +26,14 @@ pub struct Application {
     pub stood_by_at: Option<u64>,
     pub marks: Marks,
     pub filters: Vec<(Filter, Option<u64>)>,
+    pub replies: bool,
+    pub is_group: bool,
 }
 
 pub enum HolderRequest {
     Ack(Ack),
+    /// A group's way to acknowledge.
+    Settle(Box<Settlement>),
     AddFilter(Filter),
     RemoveFilter(Filter),
     /// If `is_exact`, the client said this itself. Otherwise it is how far it was sent.
@@ -43,15 +47,18 @@ pub enum HolderRequest {
 
 /// Sent once all that it says is durable.
 pub enum Notice {
-    StandingBy { last_acked: u64 },
+    StandingBy {
+        last_acked: u64,
+    },
     Granted(Box<Grant>),
-    Acked,
+    /// With the reason for each rejection that came with it and is refused.
+    Acked(Vec<Option<ErrorCode>>),
     FilterAdded(Filter, u64),
     Left,
     Dismissed(ProtocolError),
 }
 
-type SeatId = u64;
+pub(super) type SeatId = u64;
 
 struct Occupant {
     seat: SeatId,
@@ -143,8 +150,7 @@ impl Holds {
     fn find_or_create(log: &mut Log, application: &Application) -> Result<NameId, ProtocolError> {
         let Application { name, origin, marks, filters, .. } = application;
         // A client that has held the name must not bring it back from a deletion.
-        let has_held =
-            marks.tenure != 0 && !matches!(origin, Origin::Resume { log_replaced: true, .. });
+        let has_held = marks.tenure != 0 && origin.replaced_from().is_none();
         if has_held
             && log.state().names.id_of(name).is_none()
             && !log.state().is_retention_suspended
@@ -159,8 +165,22 @@ impl Holds {
         )
     }
 
-    /// Requests from a seat that has been dismissed or replaced do nothing.
-    pub fn serve(&mut self, log: &mut Log, seat: SeatId, request: HolderRequest) {
+    /// The name that this seat holds, and the holder's filters.
+    pub fn held_by(&self, seat: SeatId) -> Option<(NameId, &BTreeMap<Filter, u64>)> {
+        let id = *self.seats.get(&seat)?;
+        let holder = self.tables.get(&id)?.holder.as_ref()?;
+        (holder.occupant.seat == seat).then_some((id, &holder.filters))
+    }
+
+    /// Requests from a seat that has been dismissed or replaced do nothing. `refusals` are for the
+    /// answer to an acknowledgement.
+    pub fn serve(
+        &mut self,
+        log: &mut Log,
+        seat: SeatId,
+        request: HolderRequest,
+        refusals: Vec<Option<ErrorCode>>,
+    ) {
         let Some(&id) = self.seats.get(&seat) else { return };
         if matches!(request, HolderRequest::Leave { .. } | HolderRequest::Vanish) {
             self.seats.remove(&seat);
@@ -170,16 +190,24 @@ impl Holds {
         else {
             return table.standbys.retain(|standby| standby.seat != seat);
         };
+        let filters = acked_filters(named(log, id), &holder.filters);
+        let acknowledge = |log: &mut Log, change, last_event: u64| {
+            let before = named(log, id).backlog.bytes;
+            log.change(id, change);
+            if last_event > 0 {
+                self.gate
+                    .note_acked(id, before.saturating_sub(named(log, id).backlog.bytes).max(1));
+            }
+            Notice::Acked(refusals)
+        };
         let notice = match request {
-            HolderRequest::Ack(Ack { ranges, last_event }) => {
-                let before = named(log, id);
-                let (filters, bytes) =
-                    (acked_filters(before, &holder.filters), before.backlog.bytes);
-                log.change(id, Change::Acked { filters, ranges, last_event });
-                if last_event > 0 {
-                    self.gate.note_acked(id, (bytes - named(log, id).backlog.bytes).max(1));
-                }
-                Notice::Acked
+            HolderRequest::Ack(Ack { ranges, last_event, .. }) => {
+                acknowledge(log, Change::Acked { filters, ranges, last_event }, last_event)
+            }
+            HolderRequest::Settle(settlement) => {
+                let (filters, last_event) =
+                    (filters.into_iter().map(|(id, _)| id), settlement.last_event);
+                acknowledge(log, Change::Settled(filters.collect(), *settlement), last_event)
             }
             HolderRequest::AddFilter(filter) => {
                 match ensure(
@@ -285,7 +313,8 @@ impl Table {
     fn promote(&mut self, log: &mut Log, id: NameId) {
         let Some(occupant) = self.standbys.pop_front() else { return };
         let grant = grant(log, id, &occupant.application);
-        let (filters, loss) = (grant.filters.iter().cloned().collect(), grant.loss.clone());
+        let filters = grant.filters.iter().cloned().chain([(grant.retries.clone(), 0)]).collect();
+        let loss = grant.loss.clone();
         occupant.tell(log, Notice::Granted(grant.into()));
         self.holder = Some(Holder { occupant, filters, loss });
     }

@@ -8,6 +8,7 @@ use tokio::sync::{Semaphore, mpsc, oneshot};
 
 use super::gate::Gate;
 use super::holds::{Application, HolderRequest, Holds, Notice};
+use super::letters::{self, Rejected};
 use crate::delivery::{Feed, Stored};
 use crate::log::Log;
 
@@ -16,6 +17,7 @@ pub(super) struct Desk {
     pub log: Log,
     pub feed: Arc<Feed>,
     pub holds: Holds,
+    pub gate: Arc<Gate>,
     pub config: crate::Config,
     /// The batches of the pending group.
     pub stored: Vec<Stored>,
@@ -85,7 +87,7 @@ impl Intake {
     }
 }
 
-/// One connection's place at a name, as its holder or standing by.
+/// One connection's or group's place at a name, as its holder or standing by.
 pub struct Seat {
     intake: Intake,
     id: u64,
@@ -94,7 +96,16 @@ pub struct Seat {
 
 impl Seat {
     pub fn send(&self, request: HolderRequest) {
+        self.send_with(Vec::new(), request);
+    }
+
+    /// Moves `rejected` to the dead letters in the same commit as an acknowledgement.
+    pub fn send_with(&self, rejected: Vec<Rejected>, request: HolderRequest) {
         let id = self.id;
-        self.intake.send(move |desk| desk.holds.serve(&mut desk.log, id, request));
+        self.intake.send(move |desk| {
+            let refusals =
+                rejected.into_iter().map(|one| letters::file(desk, id, one).err()).collect();
+            desk.holds.serve(&mut desk.log, id, request, refusals);
+        });
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use holdline_protocol::dead_letter::retries_of;
 use holdline_protocol::error::{ErrorCode, ProtocolError};
 use holdline_protocol::limits::MAX_NAMED_FILTERS;
 use holdline_protocol::named::{Name, Subscription};
@@ -26,6 +27,13 @@ pub enum Origin {
         next_seq: u64,
         log_replaced: bool,
     },
+}
+
+impl Origin {
+    /// For a position from another history, the `seq` from which the two differ.
+    pub fn replaced_from(self) -> Option<u64> {
+        if let Self::Resume { next_seq, log_replaced: true } = self { Some(next_seq) } else { None }
+    }
 }
 
 /// A command whose parts have been checked.
@@ -122,7 +130,10 @@ pub(super) fn ensure(
     let mut seen = BTreeSet::new();
     let missing =
         Vec::from_iter(filters.iter().filter(is_new).filter(|filter| seen.insert(*filter)));
-    if missing.len() + existing.map_or(0, |id| named(log, id).interests.len()) > MAX_NAMED_FILTERS {
+    let retries = retries_of(&name);
+    let old = existing.iter().flat_map(|id| named(log, *id).interests.values());
+    let all = old.map(|one| &one.filter).chain(missing.iter().copied());
+    if all.filter(|filter| **filter != retries).count() > MAX_NAMED_FILTERS {
         let detail =
             format_args!("a name may have {MAX_NAMED_FILTERS}; use wildcards, or remove old ones");
         return Err(ErrorCode::TOO_MANY_FILTERS.because(detail));
@@ -135,8 +146,7 @@ pub(super) fn ensure(
     for filter in missing {
         // Events that an overlapping filter has waiting may reach a holder of this one too.
         let interests = named(log, id).interests.values();
-        let floors =
-            interests.filter(|old| old.filter.overlaps(filter)).map(|old| old.acked.floor());
+        let floors = interests.filter(|old| old.filter.overlaps(filter)).map(|old| old.floor());
         let floor = floors.fold(log.head() - 1, u64::min);
         log.change(id, Change::FilterAdded { filter: filter.clone(), since: log.head(), floor });
     }
@@ -202,7 +212,7 @@ pub(super) fn rewind(log: &mut Log, id: NameId, to: u64, widen: bool, warn: bool
     if to > unneeded_through {
         return;
     }
-    let horizons = named.interests.values().map(|one| log.state().horizon.of_filter(&one.filter));
+    let horizons = own_filters(named).map(|filter| log.state().horizon.of_filter(filter));
     let gone_through = horizons
         .max()
         .unwrap_or(0)
@@ -218,23 +228,27 @@ pub(super) fn rewind(log: &mut Log, id: NameId, to: u64, widen: bool, warn: bool
     }
 }
 
+/// Those that users gave it.
+fn own_filters(named: &Named) -> impl Iterator<Item = &Filter> {
+    let retries = retries_of(&named.name);
+    named.interests.values().map(|one| &one.filter).filter(move |filter| **filter != retries)
+}
+
 fn describe(desk: &Desk, id: NameId) -> Subscription {
     let named = named(&desk.log, id);
     let (is_held, standbys) = desk.holds.occupancy(id);
+    let (backlog_events, backlog_bytes) = named.size();
+    let present = own_filters(named).filter(|filter| named.find(filter).is_some());
     Subscription {
         name: named.name.clone(),
-        filters: named
-            .interests
-            .values()
-            .filter(|one| !one.is_removed)
-            .map(|one| one.filter.as_str().to_owned())
-            .collect(),
+        filters: present.map(|filter| filter.as_str().to_owned()).collect(),
         acked_through: named.oldest_needed().unwrap_or(desk.log.head()) - 1,
-        backlog_events: named.backlog.events,
-        backlog_bytes: named.backlog.bytes,
+        backlog_events,
+        backlog_bytes,
         is_counting: !named.uncounted.is_empty(),
         is_held,
         standbys,
+        members: if is_held { named.holder.roster.members.len() as u32 } else { 0 },
         has_expired: named.has_lapsed,
         idle_expiry: named.idle_expiry.map(Duration::from_millis),
         max_backlog: named.max_backlog,

@@ -8,7 +8,7 @@
 //! | `intake`, `lane` | The way in, and a publisher's part of it |
 //! | `gate`, `overdraft`, `quotas` | Who must wait for room |
 //! | `committer`, `lookout` | The loop, and its wait for the next request |
-//! | `publishing`, `holds`, `grant`, `managing` | What each kind of request adds to the log |
+//! | `publishing`, `holds`, `grant`, `managing`, `letters`, `workers` | What each kind of request adds to the log |
 
 mod committer;
 pub mod gate;
@@ -16,15 +16,19 @@ mod grant;
 mod holds;
 mod intake;
 mod lane;
+mod letters;
 mod lookout;
 mod managing;
 mod overdraft;
 mod publishing;
 mod quotas;
+mod workers;
 
 pub use committer::Committer;
 pub use grant::Grant;
 pub use holds::{Application, HolderRequest, Notice};
 pub use intake::{Intake, Seat};
 pub use lane::{Lane, Outcome};
+pub use letters::Rejected;
 pub use managing::{Instruction, Origin};
+pub use workers::Presence;

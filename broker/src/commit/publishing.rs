@@ -28,8 +28,16 @@ impl Prepared {
         let fields = batch.fields();
         let needs_screening = fields.idempotency_key()
             || fields.retain()
+            || fields.request()
             || batch.topics().any(|topic| topic.is_reserved());
         Self { listing: listing_of(&batch), routing: feed.route(&batch), needs_screening, batch }
+    }
+
+    /// Appends the batch, with a `record` that holds events.
+    pub fn store(self, desk: &mut Desk, record: Record) {
+        let stamp = record.stamp().expect("the record is for events");
+        let first_seq = desk.log.append(record, Some((&self.batch, self.listing)));
+        desk.stored.push(Stored::new(first_seq, stamp, self.batch, self.routing));
     }
 }
 
@@ -70,7 +78,7 @@ pub(super) fn publish(
     prepared: Prepared,
 ) -> Outcome {
     let Publish { number, settled, sent_at, .. } = *publish;
-    let Desk { log, feed, config, stored, .. } = desk;
+    let Desk { log, feed, config, .. } = desk;
     if prepared.batch.fields().idempotency_key() {
         log.forget_idempotency_keys(config.idempotency_window, config.max_idempotency_keys());
     }
@@ -106,10 +114,7 @@ pub(super) fn publish(
     let (refusals, repeats) = (receipt.refusals.clone(), receipt.repeats.clone());
     let events = Events { publisher, number, settled, stamp, refusals, repeats };
     match accepted {
-        Some(Prepared { batch, listing, routing, .. }) => {
-            let first_seq = log.append(Record::Events(events), Some((&batch, listing)));
-            stored.push(Stored::new(first_seq, stamp, batch, routing));
-        }
+        Some(prepared) => prepared.store(desk, Record::Events(events)),
         None => _ = log.append(Record::Events(events), None),
     }
     Outcome::Stored(receipt)
@@ -130,6 +135,10 @@ fn screen(state: &State, config: &Config, batch: &Batch, receipt: &mut Receipt) 
         let earlier = |digest| state.idempotency.first_seq(digest).or(keys.get(&digest).copied());
         if let Some(first_seq) = digest.and_then(earlier) {
             receipt.repeats.push((offset, first_seq));
+            continue;
+        }
+        if batch.metadata(&slot).request().is_some() && !state.names.has_responder(topic) {
+            receipt.refusals.push(Refusal { offset, code: ErrorCode::NO_RESPONDER });
             continue;
         }
         if let Some(size) = Retained::value_of(batch, &slot) {

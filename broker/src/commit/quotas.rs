@@ -7,7 +7,7 @@ use holdline_protocol::frame::Delay;
 use holdline_protocol::position::GapCause;
 use tracing::{info, warn};
 
-use super::gate::{Block, Cause, Gate};
+use super::gate::{Block, Cause};
 use super::holds::Holds;
 use super::intake::Desk;
 use crate::log::Log;
@@ -29,30 +29,30 @@ pub(super) struct Quotas {
 
 impl Quotas {
     /// Looks at the subscriptions that the pending group has changed.
-    pub fn enforce(&mut self, desk: &mut Desk, gate: &Gate) {
+    pub fn enforce(&mut self, desk: &mut Desk) {
         let quota = desk.config.backlog_quota();
         for id in desk.log.take_changed_names() {
             apply_cap(&mut desk.log, id);
             desk.holds.share_loss(&mut desk.log, id);
             let Some(named) = desk.log.state().names.get(id) else {
                 self.alarms.remove(&id);
-                gate.forget(Cause::Backlog(id));
+                desk.gate.forget(Cause::Backlog(id));
                 continue;
             };
-            let bytes = named.backlog.bytes;
-            self.raise_alarm(id, named, quota);
+            let (_, bytes) = named.size();
+            self.raise_alarm(id, named, bytes, quota);
             let block = (bytes >= quota).then(|| Block {
                 delay: Delay::Backlog(named.name.clone()),
                 filters: Some(named.interests.values().map(|one| one.filter.clone()).collect()),
                 may_overdraw: named.holder.is_present,
                 is_deep: bytes >= quota + quota / 4,
             });
-            gate.set(Cause::Backlog(id), block);
+            desk.gate.set(Cause::Backlog(id), block);
         }
     }
 
-    fn raise_alarm(&mut self, id: NameId, named: &Named, quota: u64) {
-        let (name, bytes) = (named.name.as_str(), named.backlog.bytes);
+    fn raise_alarm(&mut self, id: NameId, named: &Named, bytes: u64, quota: u64) {
+        let name = named.name.as_str();
         if bytes < quota / 4 {
             if self.alarms.remove(&id).is_some() {
                 info!(name, "the subscription has caught up");
@@ -79,9 +79,9 @@ impl Quotas {
 
 fn apply_cap(log: &mut Log, id: NameId) {
     if let Some(named) = log.state().names.get(id)
-        && let Some(cap) = named.max_backlog.filter(|cap| named.backlog.bytes > *cap)
+        && let Some(cap) = named.max_backlog.filter(|cap| named.size().1 > *cap)
     {
-        let through = named.backlog.cut_for(cap);
+        let through = named.cut_for(cap);
         let loss = Loss { is_certain: true, ..Loss::of_all_through(through, GapCause::BacklogCap) };
         log.change(id, Change::Lost(loss));
     }

@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex, MutexGuard, RwLock};
 use std::time::SystemTime;
 
 use holdline_protocol::batch::Batch;
+use holdline_protocol::position::unix_millis;
 use holdline_protocol::topic::Filter;
 
 use super::bell::Bell;
@@ -52,6 +53,11 @@ impl Feed {
 
     pub(super) fn live(&self) -> MutexGuard<'_, Live> {
         self.live.lock().unwrap()
+    }
+
+    /// The broker's clock, in milliseconds since 1970.
+    pub fn now(&self) -> u64 {
+        unix_millis((self.wall_clock)())
     }
 
     /// Matches `batch` against every subscriber's filters. Any number of threads may do so at once.

@@ -20,13 +20,13 @@ use super::feed::Feed;
 use super::router::Routing;
 use super::stored::{Piece, Stored};
 use crate::limits::{FETCH_BYTES, MAX_DISK_READS, SHARED_READ_BYTES};
-use crate::log::record::{Record, decode_with_batch};
+use crate::log::record::decode_with_batch;
 use crate::log::topic_keys::Query;
 
-/// The retained events looked up at a time.
-const RETAINED_PER_READ: usize = 8192;
+/// The single events looked up at a time.
+const CHOSEN_PER_READ: usize = 8192;
 
-/// For a retained event this close, reading on is cheaper than a seek.
+/// For an event this close, reading on is cheaper than a seek.
 const NEAR_SEQS: u64 = 256;
 
 /// The batches of an excerpt, or `None` if only a cursor can tell what became of them.
@@ -104,14 +104,14 @@ impl History {
     }
 
     /// Reads the first few of `seqs`, and says how many. One that has been cleaned away since is
-    /// left out: it was replaced, and its replacement comes in its own place.
-    pub fn read_retained(
+    /// left out: if it was a retained value, its replacement comes in its own place.
+    pub fn read_chosen(
         &self,
         seqs: &VecDeque<u64>,
     ) -> impl Future<Output = io::Result<(Vec<Piece>, usize)>> + use<> {
         let (reader, seqs) =
-            (self.reader.clone(), Vec::from_iter(seqs.iter().copied().take(RETAINED_PER_READ)));
-        self.in_turn(move || read_retained(&reader, &seqs))
+            (self.reader.clone(), Vec::from_iter(seqs.iter().copied().take(CHOSEN_PER_READ)));
+        self.in_turn(move || read_chosen(&reader, &seqs))
     }
 
     /// In a task of its own, since a subscriber that stalls must not hold a turn.
@@ -159,7 +159,7 @@ fn scan(cursor: &mut Cursor) -> io::Result<Vec<Piece>> {
     Ok(pieces)
 }
 
-fn read_retained(reader: &Reader, seqs: &[u64]) -> io::Result<(Vec<Piece>, usize)> {
+fn read_chosen(reader: &Reader, seqs: &[u64]) -> io::Result<(Vec<Piece>, usize)> {
     let (mut pieces, mut bytes, mut rest) = (Vec::new(), 0, seqs);
     let mut cursor = reader.cursor_at(seqs[0]);
     while let Some(&next) = rest.first().filter(|_| bytes < FETCH_BYTES) {
@@ -198,13 +198,11 @@ fn decode(
     found: &holdline_journal::Record,
     route: impl Fn(&Batch) -> Routing,
 ) -> io::Result<Option<Stored>> {
-    Ok(match decode_with_batch(found)? {
-        (Record::Events(events), Some(batch)) => {
-            let routing = route(&batch);
-            Some(Stored::new(found.seq, events.stamp, batch, routing))
-        }
-        _ => None,
-    })
+    let (record, batch) = decode_with_batch(found)?;
+    Ok(record.stamp().zip(batch).map(|(stamp, batch)| {
+        let routing = route(&batch);
+        Stored::new(found.seq, stamp, batch, routing)
+    }))
 }
 
 fn damage(seqs: Range<u64>) -> Piece {

@@ -9,7 +9,7 @@
 //! | `tail`, `stored` | The newest batches, in memory |
 //! | `router`, `bell` | Who wants a batch, and waking them |
 //! | `strain` | Putting live delivery first when the cores are busy |
-//! | `history`, `catch_up` | Older batches, off the disk |
+//! | `history`, `catch_up`, `pick` | Older batches, off the disk; and single events |
 //! | `subscription`, `open`, `start` | One subscriber's position, and where it begins |
 //! | `filters`, `scope`, `select` | Its part of a batch |
 
@@ -19,6 +19,7 @@ mod feed;
 mod filters;
 mod history;
 mod open;
+mod pick;
 mod router;
 mod scope;
 mod select;
@@ -29,6 +30,7 @@ mod subscription;
 mod tail;
 
 pub use feed::Feed;
+pub use pick::Picked;
 pub use router::Routing;
 pub use start::resolve;
 pub use stored::Stored;

@@ -29,7 +29,7 @@ impl Subscription {
             Origin::Beginning => horizon.all_before.max(1),
             Origin::At(next_seq) | Origin::Resume { next_seq, .. } => next_seq,
         };
-        let is_replaced = matches!(origin, Origin::Resume { log_replaced: true, .. });
+        let is_replaced = origin.replaced_from().is_some();
         for since in filters.iter_mut().filter_map(|(_, since)| since.as_mut()) {
             // In a replaced log, a filter's old `seq` means nothing.
             *since = if is_replaced { from } else { from.max(*since) };
@@ -66,12 +66,13 @@ impl Subscription {
 
     /// The subscription of a name's holder.
     pub fn granted(feed: Arc<Feed>, grant: Grant) -> Result<(Self, Subscribed), ProtocolError> {
-        let Grant { from, retained, scan_from, filters, needs, loss, marks, repeats_through } =
-            grant;
-        let filters = filters.into_iter().map(|(filter, since)| (filter, Some(since))).collect();
-        let scope = Scope::Named { needs: needs.into(), loss };
-        let (this, subscribed) =
+        let Grant { from, retained, scan_from, filters, retries, needs, loss, marks, .. } = grant;
+        let filters = filters.into_iter().map(|(filter, since)| (filter, Some(since)));
+        let filters = filters.chain([(retries.clone(), Some(0))]).collect();
+        let scope = Scope::Named { needs, loss, retries };
+        let (this, mut subscribed) =
             Self::new(feed, Opening { from, retained, scan_from, filters, scope, marks })?;
-        Ok((this, Subscribed { repeats_through, ..subscribed }))
+        subscribed.since.pop();
+        Ok((this, Subscribed { repeats_through: grant.repeats_through, ..subscribed }))
     }
 }

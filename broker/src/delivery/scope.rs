@@ -2,12 +2,18 @@
 
 use std::sync::{Arc, Mutex};
 
+use holdline_protocol::batch::Batch;
+use holdline_protocol::dead_letter;
 use holdline_protocol::position::GapCause;
+use holdline_protocol::topic::Filter;
 
 use super::filters::{Filters, Wanted};
 use super::stored::Stored;
 use crate::log::horizon::Horizon;
 use crate::log::names::{Loss, Needs};
+
+/// Passing over fewer `seq`s than this would save less than finding the new place costs.
+const LEAST_LEAP: u64 = 32_768;
 
 pub(super) enum Scope {
     /// All that retention has not given up.
@@ -17,7 +23,7 @@ pub(super) enum Scope {
         loss: Option<Loss>,
     },
     /// All that a named subscription still needs, whatever retention has given up.
-    Named { needs: Box<Needs>, loss: Arc<Mutex<Loss>> },
+    Named { needs: Arc<Needs>, loss: Arc<Mutex<Loss>>, retries: Filter },
 }
 
 impl Scope {
@@ -56,6 +62,23 @@ impl Scope {
                 *lowest = horizon.of_topic(stored.batch.topic_at(*topic)).max(*lowest);
             }
         }
+    }
+
+    /// Where to read on from `seq`. One old event that is stuck must not cost a read of all since.
+    pub fn leap(&self, seq: u64) -> u64 {
+        match self {
+            Self::Named { needs, .. } if seq + LEAST_LEAP <= needs.mixed_through => {
+                Some(needs.next_from(seq)).filter(|next| *next >= seq + LEAST_LEAP).unwrap_or(seq)
+            }
+            _ => seq,
+        }
+    }
+
+    /// The event inside `batch`, if that is a retry for this subscription.
+    pub fn unwrap_retry(&self, batch: &Batch) -> Option<Batch> {
+        let Self::Named { retries, .. } = self else { return None };
+        let is_retry = batch.topic_at(0).as_str() == retries.as_str();
+        is_retry.then(|| dead_letter::unwrap(batch).ok())?
     }
 
     /// The subscription's needs, if some events of this batch may already be acknowledged.

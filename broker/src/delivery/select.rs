@@ -67,6 +67,8 @@ pub(super) fn select(
         slots.sort_unstable_by_key(|slot| slot.offset);
         (batch.encode_part(&slots), (matching - slots.len()) as u32)
     };
+    let retried = filtering.and_then(|(_, scope)| scope.unwrap_retry(batch));
+    let bytes = bytes.map(|bytes| retried.map_or(bytes, |event| event.bytes().clone()));
     let (stored_at, possible_repeat) = (stamp.stored_at, stamp.possible_repeat);
     let deliver =
         bytes.map(|batch| Deliver { first_seq, stored_at, possible_repeat, publisher_now, batch });

@@ -5,6 +5,7 @@ use std::io;
 use std::sync::Arc;
 
 use futures_util::future::{BoxFuture, FutureExt};
+use holdline_protocol::batch::Batch;
 use holdline_protocol::error::{ErrorCode, ProtocolError};
 use holdline_protocol::frame::{Deliver, Marks, Subscribed};
 use holdline_protocol::position::{Gap, Position};
@@ -128,6 +129,19 @@ impl Subscription {
         route.map(|route| self.feed.stop_listening(filter, route, self.id)).is_some()
     }
 
+    /// A batch of only the event at `seq`, if it has been handed out and the log still has it.
+    pub fn recall(
+        &self,
+        seq: u64,
+    ) -> impl Future<Output = Result<Option<Batch>, ProtocolError>> + use<> {
+        let filters = Vec::from_iter(self.filters.iter().map(|(filter, _)| filter.clone()));
+        let (feed, was_passed) = (self.feed.clone(), (1..=self.position().seq).contains(&seq));
+        async move {
+            let event = if was_passed { feed.pick_one(seq).await? } else { None };
+            Ok(event.filter(|event| filters.iter().any(|filter| filter.matches(event.topic_at(0)))))
+        }
+    }
+
     /// Stops keeping pace with the log until the next call of [`next`](Self::next).
     pub fn hold_still(&mut self) {
         if matches!(self.source, Source::Bell) {
@@ -182,9 +196,17 @@ impl Subscription {
 
     /// Waits for the next delivery. Cancel safe; after an error the subscription is spent.
     pub async fn next(&mut self) -> Result<Delivery, ProtocolError> {
+        Ok(self.next_through(u64::MAX).await?.expect("the log has no end"))
+    }
+
+    /// Like [`next`](Self::next), or `None` once it is past `last`, which the log must have reached.
+    pub async fn next_through(&mut self, last: u64) -> Result<Option<Delivery>, ProtocolError> {
         loop {
             if let Some(delivery) = self.next_in_hand() {
-                return Ok(delivery);
+                return Ok(Some(delivery));
+            }
+            if self.fetched > last && self.retained.is_empty() {
+                return Ok(None);
             }
             if self.turn_bytes >= TURN_BYTES {
                 let began = Instant::now();
@@ -218,7 +240,7 @@ impl Subscription {
                     self.source = Source::Tail;
                 }
                 _ if !self.retained.is_empty() => {
-                    let reading = self.feed.history.read_retained(&self.retained);
+                    let reading = self.feed.history.read_chosen(&self.retained);
                     self.source = Source::ReadingRetained(Box::pin(reading));
                 }
                 _ => self.fetch(),
@@ -240,7 +262,7 @@ impl Subscription {
         }
         let feed = self.feed.clone();
         let live = feed.live();
-        self.fetched = self.next_to_fetch(&live);
+        self.fetched = self.scope.leap(self.next_to_fetch(&live));
         self.note_loss(&live.horizon);
         if self.fetched < live.tail.from {
             drop(live);

@@ -92,6 +92,10 @@ impl Tail {
         evicted
     }
 
+    pub fn batch_at(&self, seq: u64) -> Option<Arc<Stored>> {
+        starting_at(&self.all, seq).next().filter(|stored| stored.first_seq <= seq).cloned()
+    }
+
     /// Whether `seq` lies in the older three quarters of a full tail.
     pub fn is_far_back(&self, seq: u64) -> bool {
         let newest_part = self.all.len() * (TAIL_BYTES / 4) / self.bytes.max(1);

@@ -1,5 +1,6 @@
 //! The records, and the state that follows from them.
 
+mod dead_letters;
 mod epochs;
 pub mod horizon;
 mod idempotency;
@@ -12,6 +13,7 @@ mod retained;
 mod state;
 mod timeline;
 pub mod topic_keys;
+pub mod workers;
 
 use std::io;
 use std::sync::Arc;

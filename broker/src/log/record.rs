@@ -1,7 +1,7 @@
 //! What the broker writes to its journal. The order of variants and fields is the disk format.
 //!
 //! ```text
-//! record = control [attachment]      the batch of `Events`, or the state of `Snapshot`
+//! record = control [attachment]      a batch of events, or the state of `Snapshot`
 //! ```
 
 use std::io;
@@ -10,12 +10,14 @@ use bytes::Bytes;
 use holdline_protocol::batch::Batch;
 use holdline_protocol::control;
 use holdline_protocol::frame::{Id, Refusal};
+use holdline_protocol::named::Name;
 use holdline_protocol::position::Epoch;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::horizon::Horizon;
 use super::names::{Change, NameId};
+use super::workers::WorkerChange;
 
 /// Stored bytes have passed their checksum, so this only has to exceed any real snapshot.
 const MAX_DECODED_BYTES: usize = 1 << 31;
@@ -43,6 +45,25 @@ pub enum Record {
     Horizon(Horizon),
     /// An operator has accepted that state was lost.
     RetentionResumed,
+    /// The attached event is a dead letter of this name.
+    DeadLetter(Name, Stamp),
+    /// The attached event is the retry of this name's dead letter with this `seq`.
+    Retry(Name, u64, Stamp),
+    /// This name's dead letters between two `seq`s, inclusive, were discarded.
+    Discarded(Name, u64, u64),
+    Worker(Name, WorkerChange),
+}
+
+impl Record {
+    /// If it is one that holds events.
+    pub fn stamp(&self) -> Option<Stamp> {
+        match self {
+            Self::Events(Events { stamp, .. })
+            | Self::DeadLetter(_, stamp)
+            | Self::Retry(_, _, stamp) => Some(*stamp),
+            _ => None,
+        }
+    }
 }
 
 /// A publisher's entry begins, or begins again.

@@ -1,10 +1,13 @@
 //! All that the broker knows. It follows from the order of the records alone, so the same code
 //! keeps it up while running and rebuilds it at a start.
 
+use std::ops::Range;
+
 use holdline_protocol::batch::Batch;
 use holdline_protocol::frame::Receipt;
 use serde::{Deserialize, Serialize};
 
+use super::dead_letters::DeadLetters;
 use super::epochs::Epochs;
 use super::horizon::Horizon;
 use super::idempotency::IdempotencyKeys;
@@ -13,6 +16,7 @@ use super::publishers::Publishers;
 use super::record::{Events, Record};
 use super::retained::Retained;
 use super::timeline::Timeline;
+use super::workers::Workers;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct State {
@@ -26,6 +30,8 @@ pub struct State {
     pub idempotency: IdempotencyKeys,
     pub retained: Retained,
     pub names: Names,
+    pub dead_letters: DeadLetters,
+    pub workers: Workers,
     pub timeline: Timeline,
     pub horizon: Horizon,
     /// Damage took records, and with them perhaps a subscription that needs old events.
@@ -40,9 +46,21 @@ impl State {
         self.names.restore_index();
     }
 
+    /// The `seq` and size of each event in this part of the log that outlives retention, whether or
+    /// not a subscription needs it.
+    pub fn kept_within(&self, seqs: Range<u64>) -> impl Iterator<Item = (u64, u32)> {
+        self.retained.within(seqs.clone()).chain(self.dead_letters.within(seqs))
+    }
+
     /// `seq` is the record's first, or the next to be given out if it takes none.
     pub fn apply(&mut self, seq: u64, record: Record, batch: Option<&Batch>) {
         let now = self.steady;
+        if let (Some(stamp), Some(batch)) = (record.stamp(), batch) {
+            self.timeline.note(seq, stamp.stored_at, now, batch.bytes().len());
+            self.idempotency.note(seq, batch, now);
+            self.retained.note(seq, batch);
+            self.names.note(seq, batch);
+        }
         match record {
             Record::Snapshot => {}
             Record::Started { epoch, first_seq, downtime } => {
@@ -56,15 +74,9 @@ impl State {
             }
             Record::Registered(registration) => self.publishers.register(registration, now),
             Record::Retired(publisher) => self.publishers.retire(publisher),
-            Record::Events(Events { publisher, number, settled, stamp, refusals, repeats }) => {
+            Record::Events(Events { publisher, number, settled, refusals, repeats, .. }) => {
                 let receipt = Receipt { number, first_seq: seq, refusals, repeats };
                 self.publishers.note_stored(publisher, settled, receipt, now);
-                if let Some(batch) = batch {
-                    self.timeline.note(seq, stamp.stored_at, now, batch.bytes().len());
-                    self.idempotency.note(seq, batch, now);
-                    self.retained.note(seq, batch);
-                    self.names.note(seq, batch);
-                }
             }
             Record::Name(id, change) => self.names.apply(id, change, seq, now),
             Record::Horizon(horizon) => {
@@ -72,6 +84,14 @@ impl State {
                 self.horizon = horizon;
             }
             Record::RetentionResumed => self.is_retention_suspended = false,
+            Record::DeadLetter(name, _) => self.dead_letters.add(
+                name,
+                seq,
+                batch.map_or(0, |batch| batch.bytes().len() as u32),
+            ),
+            Record::Retry(name, letter, _) => self.dead_letters.remove(&name, letter..=letter),
+            Record::Discarded(name, first, last) => self.dead_letters.remove(&name, first..=last),
+            Record::Worker(name, change) => self.workers.apply(name, change),
         }
     }
 }

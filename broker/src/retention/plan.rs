@@ -163,7 +163,7 @@ impl Planner {
         }
         for (_, named) in log.state().names.iter() {
             let mut own = BTreeMap::<usize, u64>::new();
-            let counted = named.backlog.stretches().copied();
+            let counted = named.stretches().copied();
             // Until it is counted, every event there may be needed.
             let uncounted = (!named.uncounted.is_empty()).then(|| {
                 let Range { start, end } = named.uncounted;
@@ -210,5 +210,5 @@ impl Planner {
 }
 
 fn retained_bytes(log: &Log, seqs: Range<u64>) -> u64 {
-    log.state().retained.within(seqs).map(|(_, size)| u64::from(size)).sum()
+    log.state().kept_within(seqs).map(|(_, size)| u64::from(size)).sum()
 }

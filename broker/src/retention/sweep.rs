@@ -1,5 +1,6 @@
 //! Cleaning segments down to the events that are still needed.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
@@ -17,7 +18,8 @@ use crate::log::record::decode_with_batch;
 /// A copy of what the state said. Whoever comes to want more afterwards is told of a gap.
 pub(super) struct Sweep {
     horizon: Horizon,
-    retained: Vec<u64>,
+    /// Retained events and dead letters.
+    kept: BTreeSet<u64>,
     needs: Vec<Needs>,
     /// Where those subscriptions' backlogs lie.
     needed: Vec<Range<u64>>,
@@ -32,7 +34,7 @@ impl Sweep {
         let state = log.state();
         let mut sweep = Self {
             horizon: state.horizon.clone(),
-            retained: state.retained.within(seqs.clone()).map(|(seq, _)| seq).collect(),
+            kept: state.kept_within(seqs.clone()).map(|(seq, _)| seq).collect(),
             needs: Vec::new(),
             needed: Vec::new(),
         };
@@ -56,9 +58,8 @@ impl Sweep {
         }
     }
 
-    fn retains_any(&self, seqs: &Range<u64>) -> bool {
-        let next = self.retained.partition_point(|seq| *seq < seqs.start);
-        self.retained.get(next).is_some_and(|seq| seqs.contains(seq))
+    fn keeps_any(&self, seqs: &Range<u64>) -> bool {
+        self.kept.range(seqs.start..).next().is_some_and(|seq| seqs.contains(seq))
     }
 }
 
@@ -69,7 +70,7 @@ fn overlap(one: &Range<u64>, other: &Range<u64>) -> bool {
 impl Sieve for Sweep {
     fn may_need(&self, seqs: &Range<u64>) -> bool {
         seqs.end > self.horizon.all_before
-            || self.retains_any(seqs)
+            || self.keeps_any(seqs)
             || self.needed.iter().any(|needed| overlap(needed, seqs))
     }
 
@@ -84,7 +85,7 @@ impl Sieve for Sweep {
             let seq = record.seq + u64::from(slot.offset);
             seq >= horizons[slot.topic as usize]
                 || needs.iter().any(|is_needed| is_needed(slot))
-                || self.retains_any(&(seq..seq + 1))
+                || self.keeps_any(&(seq..seq + 1))
         };
         if batch.slots().all(|slot| is_kept(&slot)) {
             return Ok(Some((record.span, record.bytes)));

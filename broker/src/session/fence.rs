@@ -21,6 +21,10 @@ pub(super) struct Fence<'a> {
 }
 
 impl Fences {
+    pub fn is_connected(&self, client: Id) -> bool {
+        self.0.lock().unwrap().contains_key(&client)
+    }
+
     pub fn claim(&self, claim: Claim) -> Result<Fence<'_>, ErrorCode> {
         let mut newest = self.0.lock().unwrap();
         if newest.get(&claim.client).is_some_and(|(other, _)| *other >= claim.connection) {

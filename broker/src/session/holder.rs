@@ -36,7 +36,7 @@ impl<'a> Holder<'a> {
         marks: Marks,
         filters: Vec<(Filter, Option<u64>)>,
     ) -> Result<Self, LinkError> {
-        let Hold { name, claim, stood_by_at } = hold;
+        let Hold { name, claim, stood_by_at, replies, .. } = hold;
         let application = Application {
             name: name.try_into()?,
             claim,
@@ -45,6 +45,8 @@ impl<'a> Holder<'a> {
             stood_by_at,
             marks,
             filters,
+            replies,
+            is_group: false,
         };
         let fence = context.fences.claim(claim)?;
         let seat = context.intake.apply(application);
@@ -76,6 +78,7 @@ impl<'a> Holder<'a> {
             while let Some(frame) = link.try_receive()? {
                 match frame {
                     ClientFrame::Probe => link.send(answer.clone()),
+                    ClientFrame::AskTime => link.send(BrokerFrame::Time(context.feed.now())),
                     ClientFrame::Credit(_)
                     | ClientFrame::AddFilter(_)
                     | ClientFrame::RemoveFilter(_)

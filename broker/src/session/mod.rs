@@ -3,8 +3,10 @@
 mod command;
 mod fence;
 mod holder;
+mod member;
 mod publisher;
 mod subscriber;
+mod supervisor;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,13 +17,16 @@ use holdline_protocol::frame::{BrokerFrame, ClientFrame, Delay};
 use holdline_protocol::limits::{MAX_DEAD_AFTER_MILLIS, MIN_DEAD_AFTER_MILLIS};
 use holdline_protocol::link::{Pumped, Transport};
 use holdline_protocol::topic::Filter;
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::{debug, info, warn};
 
 use self::fence::Fences;
-use crate::commit::Intake;
+use crate::Config;
+use crate::commit::{Intake, Presence};
 use crate::delivery::Feed;
+use crate::group::Groups;
 use crate::limits::{FAREWELL_TIMEOUT, HANDSHAKE_TIMEOUT};
 
 type Link = holdline_protocol::link::Link<ClientFrame, BrokerFrame>;
@@ -33,13 +38,35 @@ const PROGRESS_REPORTS: u32 = 5;
 pub struct Context {
     intake: Intake,
     feed: Arc<Feed>,
-    fences: Fences,
+    groups: Groups,
+    fences: Arc<Fences>,
+    /// Tells supervisors' sessions to look at their workers' orders.
+    orders_given: watch::Sender<()>,
     pub stopping: CancellationToken,
 }
 
 impl Context {
-    pub fn new(intake: Intake, feed: Arc<Feed>) -> Self {
-        Self { intake, feed, fences: Fences::default(), stopping: CancellationToken::new() }
+    pub fn new(intake: Intake, feed: Arc<Feed>, config: &Config) -> Self {
+        let stopping = CancellationToken::new();
+        let groups = Groups::new(
+            intake.clone(),
+            feed.clone(),
+            stopping.clone(),
+            config.shared_waiting_bytes(),
+        );
+        Self {
+            intake,
+            feed,
+            groups,
+            fences: Arc::default(),
+            orders_given: watch::Sender::new(()),
+            stopping,
+        }
+    }
+
+    fn presence(&self) -> impl Presence + use<> {
+        let fences = self.fences.clone();
+        move |client| fences.is_connected(client)
     }
 
     async fn unless_stopping<T>(&self, work: impl Future<Output = T>) -> Result<T, LinkError> {
@@ -87,7 +114,7 @@ async fn serve(link: &mut Link, context: &Context) -> Result<(), LinkError> {
         return Err(ErrorCode::MALFORMED_FRAME.because(detail).into());
     }
     let dead_after = Duration::from_millis(dead_after_millis.into());
-    link.send(BrokerFrame::Welcome);
+    link.send(BrokerFrame::Welcome(context.feed.now()));
     match context.unless_stopping(role_frame(link, dead_after)).await?? {
         ClientFrame::Register(register) => {
             debug!(publisher = ?register.publisher, "a publisher connected");
@@ -98,7 +125,8 @@ async fn serve(link: &mut Link, context: &Context) -> Result<(), LinkError> {
             subscriber::serve(link, context, dead_after, subscribe).await
         }
         ClientFrame::Manage(command) => command::serve(link, context, dead_after, command).await,
-        _ => Err(out_of_turn("Register, Subscribe or Manage")),
+        ClientFrame::Supervise(first) => supervisor::serve(link, context, dead_after, first).await,
+        _ => Err(out_of_turn("Register, Subscribe, Supervise or Manage")),
     }
 }
 

@@ -6,19 +6,21 @@ use std::time::Duration;
 use futures_util::future::OptionFuture;
 use holdline_protocol::codec::LinkError;
 use holdline_protocol::error::{ErrorCode, ProtocolError};
-use holdline_protocol::frame::{Ack, BrokerFrame, ClientFrame, Subscribe, Subscribed};
+use holdline_protocol::frame::{Ack, BrokerFrame, ClientFrame, Hold, Subscribe, Subscribed};
 use holdline_protocol::limits::{MAX_ACKED_RANGES, MAX_BROKER_FRAME_BYTES};
 use holdline_protocol::link::Pumped;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::holder::Holder;
-use super::{Context, Link, lease_ran_out, out_of_turn, parse_filter, with_progress};
-use crate::commit::{HolderRequest, Notice, Origin};
+use super::{Context, Link, lease_ran_out, member, out_of_turn, parse_filter, with_progress};
+use crate::commit::{HolderRequest, Notice, Rejected};
 use crate::delivery::{Delivery, Subscription, resolve};
+use crate::group::{Join, Terms};
 use crate::limits::{FETCH_BYTES, UNREAD_REPLY_BYTES};
 
 /// Deliveries alone never queue this much, so probes are read however slow the link.
-const MAX_UNSENT_BYTES: usize = FETCH_BYTES + MAX_BROKER_FRAME_BYTES + UNREAD_REPLY_BYTES;
+pub(super) const MAX_UNSENT_BYTES: usize =
+    FETCH_BYTES + MAX_BROKER_FRAME_BYTES + UNREAD_REPLY_BYTES;
 
 struct Session<'a> {
     link: &'a mut Link,
@@ -40,11 +42,17 @@ pub(super) async fn serve(
 ) -> Result<(), LinkError> {
     let Subscribe { start, filters, credit, marks, hold } = subscribe;
     let filters = filters.into_iter().map(|(text, since)| Ok((parse_filter(text)?, since)));
-    let filters = filters.collect::<Result<_, ProtocolError>>()?;
+    let filters = filters.collect::<Result<Vec<_>, ProtocolError>>()?;
     let origin =
         with_progress(link, dead_after, resolve(&context.feed, &context.intake, start)).await??;
     let mut holder = None;
     let (subscription, subscribed) = match hold {
+        Some(Hold { name, claim, replies, share: Some(holding), .. }) => {
+            let filters = filters.into_iter().map(|(filter, _)| filter).collect();
+            let terms = Terms { name: name.try_into()?, filters, replies };
+            let join = Join { lease: dead_after, origin, membership: marks.tenure, holding };
+            return member::serve(link, context, terms, claim, join).await;
+        }
         Some(hold) => {
             let holder =
                 holder.insert(Holder::apply(context, hold, dead_after, origin, marks, filters)?);
@@ -59,10 +67,7 @@ pub(super) async fn serve(
             with_progress(link, dead_after, opening).await??
         }
     };
-    let replaced_from = match origin {
-        Origin::Resume { next_seq, log_replaced: true } => Some(next_seq),
-        _ => None,
-    };
+    let replaced_from = origin.replaced_from();
     link.send(BrokerFrame::Subscribed(Subscribed { replaced_from, ..subscribed }));
 
     let mut session = Session {
@@ -88,7 +93,7 @@ impl Session<'_> {
             while !self.is_paused
                 && let Some(frame) = self.next_frame()?
             {
-                self.handle(frame)?;
+                self.handle(frame, context, dead_after).await?;
             }
             let unsent = self.link.unsent_bytes();
             let may_deliver = self.credit > 0 && unsent == 0 && !self.is_paused;
@@ -125,7 +130,12 @@ impl Session<'_> {
         }
     }
 
-    fn handle(&mut self, frame: ClientFrame) -> Result<(), LinkError> {
+    async fn handle(
+        &mut self,
+        frame: ClientFrame,
+        context: &Context,
+        dead_after: Duration,
+    ) -> Result<(), LinkError> {
         match (frame, &self.holder) {
             (ClientFrame::Credit(bytes), _) => {
                 self.credit = self.credit.saturating_add(bytes.into())
@@ -133,6 +143,7 @@ impl Session<'_> {
             (ClientFrame::Probe, _) => {
                 self.link.send(BrokerFrame::Reached(self.subscription.position().seq))
             }
+            (ClientFrame::AskTime, _) => self.link.send(BrokerFrame::Time(context.feed.now())),
             (ClientFrame::AddFilter(text), None) => {
                 let since = self.subscription.add_filter(parse_filter(text)?, None)?;
                 self.link.send(BrokerFrame::FilterAdded { since });
@@ -151,15 +162,22 @@ impl Session<'_> {
                 }
                 self.link.send(BrokerFrame::FilterRemoved);
             }
-            (ClientFrame::Ack(Ack { mut ranges, last_event }), Some(holder))
+            (ClientFrame::Ack(Ack { mut ranges, last_event, rejection }), Some(holder))
                 if !self.is_acking && ranges.len() <= MAX_ACKED_RANGES =>
             {
                 // Nothing can be acknowledged before it has been sent.
                 let sent = self.subscription.position().seq;
                 ranges.iter_mut().for_each(|(_, last)| *last = sent.min(*last));
-                holder
-                    .seat
-                    .send(HolderRequest::Ack(Ack { ranges, last_event: last_event.min(sent) }));
+                let mut rejected = Vec::new();
+                if let Some(rejection) = rejection {
+                    let event = self.subscription.recall(rejection.seq);
+                    rejected.push(Rejected {
+                        event: with_progress(self.link, dead_after, event).await??,
+                        rejection,
+                    });
+                }
+                let ack = Ack { ranges, last_event: last_event.min(sent), rejection: None };
+                holder.seat.send_with(rejected, HolderRequest::Ack(ack));
                 self.is_acking = true;
             }
             (ClientFrame::Release { handed_through }, Some(holder)) => {
@@ -174,9 +192,9 @@ impl Session<'_> {
 
     fn follow(&mut self, notice: Notice) -> Result<(), LinkError> {
         match notice {
-            Notice::Acked => {
+            Notice::Acked(mut refusals) => {
                 self.is_acking = false;
-                self.link.send(BrokerFrame::Acked);
+                self.link.send(BrokerFrame::Acked(refusals.pop().flatten()));
             }
             Notice::FilterAdded(filter, since) => {
                 let since = self.subscription.add_filter(filter, Some(since))?;

@@ -40,14 +40,27 @@ pub(super) async fn dial(
     let asked = Instant::now();
     link.send(ClientFrame::Hello { dead_after_millis: dead_after.as_millis() as u32 });
     let answer = timeout_at(deadline, link.receive()).await;
-    match answer.map_err(|_| Fault::TimedOut("the port is open, but the handshake"))?? {
-        BrokerFrame::Welcome => {}
-        BrokerFrame::Error(error) => return Err(error.into()),
-        _ => return Err(Fault::out_of_turn()),
-    }
+    let broker_time =
+        match answer.map_err(|_| Fault::TimedOut("the port is open, but the handshake"))?? {
+            BrokerFrame::Welcome(time) => time,
+            BrokerFrame::Error(error) => return Err(error.into()),
+            _ => return Err(Fault::out_of_turn()),
+        };
 
     // On a link so slow that an answer takes most of `dead_after`, every wait would be a fault.
-    let dead_after = dead_after.max((asked.elapsed() * 2).min(MAX_PATIENCE));
+    let round_trip = asked.elapsed();
+    let dead_after = dead_after.max((round_trip * 2).min(MAX_PATIENCE));
     let silence = Box::pin(sleep(dead_after));
-    Ok(Connection { link, address: address.clone(), dead_after, silence, was_expecting: false })
+    let (address, welcome) = (address.clone(), (asked, broker_time));
+    Ok(Connection {
+        link,
+        address,
+        round_trip,
+        welcome,
+        clock: None,
+        time_asked_at: None,
+        dead_after,
+        silence,
+        was_expecting: false,
+    })
 }

@@ -11,7 +11,7 @@ use tracing::{debug, info, warn};
 
 use super::backoff::Backoff;
 use super::search::Search;
-use super::{Connection, ConnectionState, Fault, Network, StateWatcher, Timing};
+use super::{BrokerClock, Connection, ConnectionState, Fault, Network, StateWatcher, Timing};
 
 /// The client has stopped for good. Its state says why.
 pub(crate) struct Stopped;
@@ -35,6 +35,8 @@ pub(crate) struct Connector {
     working_since: Option<Instant>,
     /// Whether an answer in another protocol or version is worth retrying.
     outlasts_strangers: bool,
+    /// For a client that makes or may be given requests.
+    pub clock: Option<BrokerClock>,
 }
 
 impl Connector {
@@ -55,6 +57,7 @@ impl Connector {
             established: 0,
             working_since: None,
             outlasts_strangers: false,
+            clock: None,
         };
         (connector, StateWatcher(watcher))
     }
@@ -77,10 +80,11 @@ impl Connector {
         }
         let mut search = Search::new(&*network, &addresses, self.timing, first_round);
         loop {
-            if let Some(connection) = search.advance(&mut self.backoff).await {
+            if let Some(mut connection) = search.advance(&mut self.backoff).await {
                 let winner = addresses.iter().position(|address| *address == connection.address);
                 self.addresses.rotate_left(winner.unwrap_or(0));
                 self.claim.connection += 1;
+                self.clock.iter().for_each(|clock| connection.keep_time(clock.clone()));
                 return Ok(connection);
             }
             let answer_of = |address| {

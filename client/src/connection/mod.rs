@@ -2,6 +2,7 @@
 
 mod backoff;
 mod check;
+mod clock;
 mod connector;
 mod network;
 mod search;
@@ -17,8 +18,9 @@ use holdline_protocol::frame::{BrokerFrame, ClientFrame};
 use holdline_protocol::link::Pumped;
 use tokio::time::{Instant, Sleep};
 
+pub(crate) use self::clock::BrokerClock;
 pub(crate) use self::connector::{Connector, Role, Stopped};
-pub use self::network::{Network, SystemNetwork};
+pub use self::network::{InProcess, Network, SystemNetwork};
 pub use self::state::{ConnectionState, StateWatcher};
 
 type Link = holdline_protocol::link::Link<BrokerFrame, ClientFrame>;
@@ -77,7 +79,7 @@ impl Fault {
     }
 
     pub fn is(&self, code: ErrorCode) -> bool {
-        self.permanent().is_some_and(|error| error.code == code)
+        matches!(self, Self::Link(LinkError::Protocol(error)) if error.code == code)
     }
 
     /// The answer, if it is one that retrying cannot mend.
@@ -93,6 +95,12 @@ impl Fault {
 pub(crate) struct Connection {
     pub link: Link,
     address: Address,
+    /// Of the handshake.
+    pub round_trip: Duration,
+    /// When it began, and the time that the broker gave in it.
+    welcome: (Instant, u64),
+    clock: Option<BrokerClock>,
+    time_asked_at: Option<Instant>,
     dead_after: Duration,
     silence: Pin<Box<Sleep>>,
     was_expecting: bool,
@@ -103,8 +111,31 @@ impl Connection {
     pub fn try_receive(&mut self) -> Result<Option<BrokerFrame>, Fault> {
         match self.link.try_receive()? {
             Some(BrokerFrame::Error(error)) => Err(error.into()),
+            Some(BrokerFrame::Time(time)) if let Some(asked) = self.time_asked_at.take() => {
+                self.clock.iter().for_each(|clock| clock.note(asked, Instant::now(), time));
+                self.try_receive()
+            }
             frame => Ok(frame),
         }
+    }
+
+    /// Sets `clock`, and has each probe keep it right.
+    pub fn keep_time(&mut self, clock: BrokerClock) {
+        let (asked, time) = self.welcome;
+        self.clock.insert(clock).note(asked, asked + self.round_trip, time);
+    }
+
+    pub fn probe(&mut self) {
+        self.link.send(ClientFrame::Probe);
+        if self.clock.is_some() && self.time_asked_at.is_none() {
+            self.time_asked_at = Some(Instant::now());
+            self.link.send(ClientFrame::AskTime);
+        }
+    }
+
+    /// When the broker will have been silent for `dead_after`, if it stays so.
+    pub fn dead_at(&self) -> Instant {
+        if self.was_expecting { self.silence.deadline() } else { Instant::now() + self.dead_after }
     }
 
     /// Moves bytes. While the caller is `expecting` some, `dead_after` without any is a fault.

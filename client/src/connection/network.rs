@@ -6,6 +6,7 @@ use std::net::SocketAddr;
 use futures_util::future::BoxFuture;
 use holdline_protocol::link::Transport;
 use tokio::net::{TcpStream, lookup_host};
+use tokio::sync::mpsc;
 
 /// How names are resolved and connections opened. Each method defaults to the system's way.
 pub trait Network: Send + Sync + 'static {
@@ -42,3 +43,33 @@ pub trait Network: Send + Sync + 'static {
 pub struct SystemNetwork;
 
 impl Network for SystemNetwork {}
+
+/// Reaches a broker in the same process, with no socket. Any URL then leads there.
+#[derive(Clone, Debug)]
+pub struct InProcess(mpsc::Sender<Box<dyn Transport>>);
+
+impl InProcess {
+    /// Connections that the broker has yet to take, and the bytes on their way in each direction.
+    const BACKLOG: usize = 1024;
+    const BUFFER_BYTES: usize = 256 * 1024;
+
+    /// The network for a builder, and the connections for the broker's `Listener::in_process`.
+    pub fn new() -> (std::sync::Arc<Self>, mpsc::Receiver<Box<dyn Transport>>) {
+        let (sender, connections) = mpsc::channel(Self::BACKLOG);
+        (Self(sender).into(), connections)
+    }
+}
+
+impl Network for InProcess {
+    fn resolve(&self, _: &str, port: u16) -> BoxFuture<'_, io::Result<Vec<SocketAddr>>> {
+        Box::pin(async move { Ok(vec![([127, 0, 0, 1], port).into()]) })
+    }
+
+    fn connect(&self, _: SocketAddr) -> BoxFuture<'_, io::Result<Box<dyn Transport>>> {
+        Box::pin(async {
+            let (near, far) = tokio::io::duplex(Self::BUFFER_BYTES);
+            self.0.send(Box::new(far)).await.map_err(|_| io::ErrorKind::ConnectionRefused)?;
+            Ok(Box::new(near) as Box<dyn Transport>)
+        })
+    }
+}

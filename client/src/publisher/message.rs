@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use holdline_protocol::batch::{Draft, Field, MetadataBuilder};
+use holdline_protocol::batch::{Draft, Field, MetadataBuilder, Request};
 use holdline_protocol::error::ErrorCode;
 use holdline_protocol::topic::Topic;
 use serde::Serialize;
@@ -86,6 +86,11 @@ impl Message {
             return Err(Error::refused(ErrorCode::RESERVED_TOPIC));
         }
         Ok(())
+    }
+
+    pub(crate) fn into_request(mut self, reply_to: &str, deadline: u64) -> Self {
+        self.metadata.push(Field::Request(Request { deadline, reply_to }));
+        self
     }
 
     pub(super) fn draft(&self) -> Draft<'_> {

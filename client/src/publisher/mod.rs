@@ -208,6 +208,11 @@ impl Publisher {
         self.handle.state.clone()
     }
 
+    /// Stops without a word, for events that no one waits for any more.
+    pub(crate) fn abandon(&self) {
+        self.handle.shared.stop.cancel();
+    }
+
     #[inline]
     fn deadline(&self) -> Deadline {
         Deadline::after(self.timeout)

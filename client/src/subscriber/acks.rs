@@ -3,16 +3,17 @@
 //! An acknowledgement only clears a bit. The driver reads the bits at most ten times a second.
 
 use std::collections::VecDeque;
+use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::task::{Context, Poll};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use futures_util::task::AtomicWaker;
+use holdline_protocol::error::ErrorCode;
 use holdline_protocol::frame::Ack;
 use holdline_protocol::limits::MAX_ACKED_RANGES;
-use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until};
+
+use super::tenure::{SentVerdicts, Tenure};
 
 /// The least time between two reports, and so about the work that a crash repeats.
 const INTERVAL: Duration = Duration::from_millis(100);
@@ -20,68 +21,32 @@ const INTERVAL: Duration = Duration::from_millis(100);
 /// A quiet subscriber reports its position this many `seq`s apart, only to shorten its next start.
 const IDLE_STEP: u64 = 100_000;
 
-/// What the tickets of one tenure share.
-#[derive(Default)]
-pub(super) struct Board {
-    has_news: AtomicBool,
-    news: Notify,
-    /// The name has passed to another holder or position, which gets these events instead.
-    is_void: AtomicBool,
-    /// The connection is lost, so that may have happened. Nothing is handed out until it is known.
-    is_in_doubt: AtomicBool,
-    doubt_ended: AtomicWaker,
-}
-
-impl Board {
-    #[inline]
-    fn note_news(&self) {
-        if !self.has_news.load(Ordering::SeqCst) && !self.has_news.swap(true, Ordering::SeqCst) {
-            self.news.notify_one();
-        }
-    }
-}
-
 /// One delivery's unacknowledged events: a bit for each offset.
 pub(super) struct Ticket {
     first_seq: u64,
     unacked: Box<[AtomicU64]>,
-    board: Arc<Board>,
+    tenure: Arc<Tenure>,
 }
 
 impl Ticket {
     #[inline]
     pub fn ack(&self, offset: u32) {
         self.unacked[offset as usize / 64].fetch_and(!(1 << (offset % 64)), Ordering::SeqCst);
-        self.board.note_news();
+        self.tenure.note_news();
     }
 
-    #[inline]
-    pub fn is_owed(&self, offset: u32) -> bool {
-        self.unacked[offset as usize / 64].load(Ordering::Relaxed) >> (offset % 64) & 1 == 1
-            && !self.is_void()
-    }
-
-    #[inline]
-    pub fn poll_certain(&self, context: &mut Context<'_>) -> Poll<()> {
-        let is_in_doubt = || self.board.is_in_doubt.load(Ordering::SeqCst);
-        if is_in_doubt() {
-            self.board.doubt_ended.register(context.waker());
-            if is_in_doubt() {
-                return Poll::Pending;
-            }
-        }
-        Poll::Ready(())
-    }
-
-    #[inline]
     pub fn is_void(&self) -> bool {
-        self.board.is_void.load(Ordering::Relaxed)
+        self.tenure.is_void()
     }
 }
 
 /// The driver's side.
 pub(super) struct Acks {
-    board: Arc<Board>,
+    pub tenure: Arc<Tenure>,
+    verdicts: SentVerdicts,
+    /// The ranges as of the last report, and as of the last that was answered.
+    sent: Vec<(u64, u64)>,
+    stored: Vec<(u64, u64)>,
     /// Those with unacknowledged events, in order, each with the bits of its events.
     tickets: VecDeque<(Arc<Ticket>, Box<[u64]>)>,
     last_event: u64,
@@ -94,18 +59,16 @@ pub(super) struct Acks {
 impl Acks {
     pub fn new(position: u64) -> Self {
         Self {
-            board: Arc::default(),
+            tenure: Arc::default(),
+            verdicts: SentVerdicts::default(),
+            sent: Vec::new(),
+            stored: Vec::new(),
             tickets: VecDeque::new(),
             last_event: 0,
             reported_at: position,
             next_report: Instant::now(),
             is_in_flight: false,
         }
-    }
-
-    pub fn set_in_doubt(&self, is_in_doubt: bool) {
-        self.board.is_in_doubt.store(is_in_doubt, Ordering::SeqCst);
-        self.board.doubt_ended.wake();
     }
 
     /// A ticket for the events at these offsets, which ascend.
@@ -118,19 +81,19 @@ impl Acks {
         let mut present = vec![0u64; span.div_ceil(64) as usize];
         offsets.for_each(|offset| present[offset as usize / 64] |= 1 << (offset % 64));
         let unacked = present.iter().copied().map(AtomicU64::new).collect();
-        let ticket = Arc::new(Ticket { first_seq, unacked, board: self.board.clone() });
+        let ticket = Arc::new(Ticket { first_seq, unacked, tenure: self.tenure.clone() });
         self.tickets.push_back((ticket.clone(), present.into()));
         ticket
     }
 
     /// Whether the application has acknowledged something that the broker may not have.
     pub fn is_behind(&self) -> bool {
-        self.is_in_flight || self.board.has_news.load(Ordering::SeqCst)
+        self.is_in_flight || self.tenure.has_news()
     }
 
     /// Asks for a report: events were passed over, or the last report may be lost.
     pub fn note_news(&self) {
-        self.board.note_news();
+        self.tenure.note_news();
     }
 
     pub fn note_position(&self, position: u64) {
@@ -141,17 +104,29 @@ impl Acks {
 
     /// Ends when a report is due. Cancel safe.
     pub async fn due(&self) {
-        while !self.board.has_news.load(Ordering::SeqCst) {
-            self.board.news.notified().await;
-        }
-        if Instant::now() < self.next_report {
-            sleep_until(self.next_report).await;
+        let mut pause = pin!(sleep_until(self.next_report));
+        while !self.tenure.has_verdicts() {
+            let has_news = self.tenure.has_news();
+            if has_news && (Instant::now() >= self.next_report || !self.verdicts.is_empty()) {
+                return;
+            }
+            tokio::select! {
+                biased;
+                () = self.tenure.stirred() => {}
+                () = &mut pause, if has_news => return,
+            }
         }
     }
 
-    /// All that is acknowledged, given that all up to `position` has been received.
+    pub fn note_answer(&mut self, refusal: Option<ErrorCode>) {
+        (self.is_in_flight, self.stored) = (false, std::mem::take(&mut self.sent));
+        self.verdicts.answer(refusal);
+    }
+
+    /// What is newly acknowledged, given that all up to `position` has been received.
     pub fn report(&mut self, position: u64) -> Ack {
-        self.board.has_news.store(false, Ordering::SeqCst);
+        let rejection = self.verdicts.collect(&self.tenure);
+        self.tenure.clear_news();
         (self.reported_at, self.next_report, self.is_in_flight) =
             (position, Instant::now() + INTERVAL, true);
         // One reading of each word serves both passes, whatever the application does meanwhile.
@@ -181,14 +156,15 @@ impl Acks {
                 break;
             }
         }
-        Ack { ranges, last_event: self.last_event }
+        self.sent = ranges.clone();
+        ranges.retain(|range| self.stored.binary_search(range).is_err());
+        Ack { ranges, last_event: self.last_event, rejection }
     }
 }
 
 impl Drop for Acks {
     fn drop(&mut self) {
-        self.board.is_void.store(true, Ordering::SeqCst);
-        self.set_in_doubt(false);
+        self.tenure.end();
     }
 }
 
@@ -208,17 +184,23 @@ mod tests {
             }
             let mut order = events.clone();
             random.shuffle(&mut order);
+            let (mut ranges, mut acked) = (Vec::new(), Vec::new());
             for chunk in order.chunks(40) {
-                chunk.iter().for_each(|(ticket, offset)| ticket.ack(*offset));
-                let Ack { ranges, .. } = acks.report(1000);
+                for (ticket, offset) in chunk {
+                    ticket.ack(*offset);
+                    acked.push(ticket.first_seq + u64::from(*offset));
+                }
+                ranges.extend(acks.report(1000).ranges);
+                acks.note_answer(None);
                 for (ticket, offset) in &events {
                     let seq = ticket.first_seq + u64::from(*offset);
                     let is_covered =
                         ranges.iter().any(|(first, last)| (*first..=*last).contains(&seq));
-                    assert_ne!(is_covered, ticket.is_owed(*offset), "seed {seed}, seq {seq}");
+                    assert_eq!(is_covered, acked.contains(&seq), "seed {seed}, seq {seq}");
                 }
             }
-            assert_eq!((acks.report(1000).ranges, acks.tickets.len()), (vec![(1, 1000)], 0));
+            assert_eq!((ranges.last(), acks.tickets.len()), (Some(&(1, 1000)), 0));
+            assert_eq!(acks.report(1000).ranges, []);
         }
     }
 }

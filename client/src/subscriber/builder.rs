@@ -7,13 +7,18 @@ use holdline_protocol::position::Start;
 use tokio::sync::{mpsc, watch};
 
 use super::Subscriber;
+use super::by_key::ByKey;
+use super::card::Home;
 use super::driver::Driver;
 use super::filters::Filters;
-use super::inbox::{Agreed, Inbox};
+use super::hand::SharedHand;
+use super::inbox::{Agreed, Inbox, Outlet};
+use super::member::{Ledger, Member, Membership};
 use super::returned::Returns;
 use super::wanted::Wanted;
+use crate::connection::BrokerClock;
 use crate::deadline::Deadline;
-use crate::subscriptions::parse_name;
+use crate::manage::parse_name;
 use crate::{Builder, Error};
 
 /// Enough to keep 300 Mbit/s flowing over a 100 ms round trip.
@@ -29,6 +34,11 @@ pub struct SubscriberSettings {
     start: Start,
     name: Option<String>,
     prefetch_bytes: usize,
+    is_shared: bool,
+    /// Whether an event holds up only those with its key.
+    is_by_key: bool,
+    replies: bool,
+    keeps_time: bool,
 }
 
 impl Default for SubscriberSettings {
@@ -38,6 +48,10 @@ impl Default for SubscriberSettings {
             start: Start::Now,
             name: None,
             prefetch_bytes: DEFAULT_PREFETCH_BYTES,
+            is_shared: false,
+            is_by_key: false,
+            replies: false,
+            keeps_time: false,
         }
     }
 }
@@ -71,6 +85,33 @@ impl SubscriberBuilder {
         self
     }
 
+    /// Splits the [name](Self::name)'s events with every other shared subscriber that has it and the
+    /// same filters. Each event is with one of them at a time, and one with a key is handed out only
+    /// once the one before it with that key is acknowledged.
+    ///
+    /// [`from`](Self::from) counts only when the name is new, and the filters cannot change.
+    pub fn shared(mut self) -> Self {
+        (self.role.is_shared, self.role.is_by_key) = (true, true);
+        self
+    }
+
+    /// Says that this named subscriber answers [requests](crate::Requester), so that the broker takes
+    /// them for its filters while it is connected.
+    pub fn answers_requests(mut self) -> Self {
+        self.role.replies = true;
+        self
+    }
+
+    pub(crate) fn keeping_time(mut self) -> Self {
+        self.role.keeps_time = true;
+        self
+    }
+
+    pub(crate) fn by_key(mut self) -> Self {
+        self.role.is_by_key = true;
+        self
+    }
+
     /// The time between probes: at most half of `dead_after`, and two fifths of it by default.
     pub fn probe_interval(mut self, interval: Duration) -> Self {
         self.timing.probe_interval = Some(interval);
@@ -101,21 +142,37 @@ impl SubscriberBuilder {
     ///
     /// Outside a Tokio runtime.
     pub fn start(self) -> Result<Subscriber, Error> {
-        let (connector, state) = self.connector()?;
+        let (mut connector, state) = self.connector()?;
         let probe_interval = self.timing.probe_interval();
         if probe_interval.is_zero() || probe_interval > self.timing.dead_after / 2 {
             return Err(Error::Setting(
                 "probe_interval must be above zero and at most half of dead_after",
             ));
         }
-        let SubscriberSettings { filters: texts, start, name, prefetch_bytes } = self.role;
+        let SubscriberSettings {
+            filters: texts,
+            start,
+            name,
+            prefetch_bytes,
+            is_shared,
+            is_by_key,
+            replies,
+            keeps_time,
+        } = self.role;
+        if name.is_none() && (is_shared || replies) {
+            return Err(Error::Setting(
+                "a subscriber that is shared or answers requests needs a name",
+            ));
+        }
         if !(1..=MAX_PREFETCH_BYTES).contains(&prefetch_bytes) {
             return Err(Error::Setting("prefetch must be between 1 byte and 1 GiB"));
         }
+        let clock = BrokerClock::new();
+        connector.clock = (keeps_time || name.is_some()).then(|| clock.clone());
         let mut filters = Filters::default();
         let credit = prefetch_bytes as i64;
         let name = name.as_deref().map(parse_name).transpose()?;
-        let mut wanted = Wanted { start, name, credit, ..Wanted::default() };
+        let mut wanted = Wanted { start, name, credit, replies, ..Wanted::default() };
         for text in texts {
             wanted.filters.extend(filters.add(&text)?.map(|filter| (filter, Some(0))));
         }
@@ -124,23 +181,43 @@ impl SubscriberBuilder {
         let (item_sender, items) = mpsc::unbounded_channel();
         let (agreed_sender, agreed) = watch::channel(Agreed::default());
         let ((returns, slot), expired) = (Returns::new(), Arc::default());
-        let inbox = Inbox {
-            wanted,
-            items: item_sender,
-            agreed: agreed_sender,
-            expired: Arc::clone(&expired),
-            returns: slot,
-            acks: None,
-            has_lost_acks: false,
-        };
-        let driver =
-            Driver { connector, probe_interval, commands: command_receiver, inbox, closing: None };
-        tokio::spawn(driver.run());
+        let outlet =
+            Outlet { items: item_sender, agreed: agreed_sender, expired: Arc::clone(&expired) };
+        let hand = is_by_key.then(|| SharedHand::new(is_shared.then(Ledger::default)));
+        if let Some(hand) = hand.clone().filter(|_| is_shared) {
+            let (commands, membership) = (command_receiver, Membership::new(hand));
+            tokio::spawn(
+                Member {
+                    connector,
+                    probe_interval,
+                    commands,
+                    wanted,
+                    membership,
+                    outlet,
+                    closing: None,
+                }
+                .run(),
+            );
+        } else {
+            let home = hand.clone().map_or(Home::InOrder(slot), Home::ByKey);
+            let inbox = Inbox { wanted, outlet, home, acks: None, has_lost_acks: false };
+            tokio::spawn(
+                Driver {
+                    connector,
+                    probe_interval,
+                    commands: command_receiver,
+                    inbox,
+                    closing: None,
+                }
+                .run(),
+            );
+        }
         Ok(Subscriber {
             commands,
             items,
             agreed,
             state,
+            clock,
             timeout: self.timeout,
             filters,
             filter_changes: 0,
@@ -148,6 +225,7 @@ impl SubscriberBuilder {
             consumed: 0,
             credit_step: prefetch_bytes.div_ceil(4) as u32,
             returns,
+            by_key: hand.map(|hand| ByKey::new(hand, is_shared)),
             expired,
             handed_through: 0,
             has_ended: false,

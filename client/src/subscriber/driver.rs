@@ -82,7 +82,7 @@ impl Driver {
 
     async fn converse(&mut self, connection: &mut Connection) -> Result<(), Fault> {
         let mut asked = self.inbox.begin_connection();
-        connection.link.send(self.inbox.wanted.subscribe(self.connector.claim()));
+        connection.link.send(self.inbox.wanted.subscribe(self.connector.claim(), None));
         let mut probe_due = pin!(sleep(self.probe_interval));
         let mut is_releasing = false;
         loop {
@@ -111,7 +111,7 @@ impl Driver {
             tokio::select! {
                 biased;
                 () = &mut probe_due => {
-                    connection.link.send(ClientFrame::Probe);
+                    connection.probe();
                     probe_due.as_mut().reset(Instant::now() + self.probe_interval);
                 }
                 command = self.commands.recv(), if is_open => match command {

@@ -4,7 +4,7 @@ use holdline_protocol::topic::{Filter, FilterAllowance, Topic};
 use holdline_protocol::trie::FilterTrie;
 
 use crate::Error;
-use crate::subscriptions::parse_filter;
+use crate::manage::parse_filter;
 
 #[derive(Default)]
 pub(super) struct Filters {

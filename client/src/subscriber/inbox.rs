@@ -4,16 +4,13 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use holdline_protocol::batch::Batch;
 use holdline_protocol::frame::{BrokerFrame, Deliver, Subscribed};
-use holdline_protocol::position::{Gap, GapCause, Position, Start};
+use holdline_protocol::position::{Epoch, Gap, GapCause, Position, Start};
 use holdline_protocol::topic::Filter;
 use tokio::sync::{mpsc, watch};
-use tokio::time::Instant;
 
 use super::acks::{Acks, Ticket};
-use super::event::Delivered;
-use super::returned::ReturnSlot;
+use super::card::{Delivered, Duty, Home};
 use super::wanted::Wanted;
 use crate::connection::{Fault, Role};
 
@@ -48,13 +45,25 @@ impl Asked {
     }
 }
 
-pub(super) struct Inbox {
-    pub wanted: Wanted,
+/// A driver's way to the handle.
+pub(super) struct Outlet {
     /// Each with its cost in credit.
     pub items: mpsc::UnboundedSender<(Item, u32)>,
     pub agreed: watch::Sender<Agreed>,
     pub expired: Arc<AtomicU64>,
-    pub returns: ReturnSlot,
+}
+
+impl Outlet {
+    pub fn hand_over(&self, item: Item, cost: u32) {
+        // If the handle is gone, the driver is already closing.
+        let _ = self.items.send((item, cost));
+    }
+}
+
+pub(super) struct Inbox {
+    pub wanted: Wanted,
+    pub outlet: Outlet,
+    pub home: Home,
     /// While it has a tenure.
     pub acks: Option<Acks>,
     /// A tenure ended before the broker had all its acknowledgements.
@@ -68,7 +77,7 @@ impl Inbox {
 
     pub fn end_connection(&mut self) {
         if let Some(acks) = &mut self.acks {
-            acks.set_in_doubt(true);
+            acks.tenure.set_in_doubt(true);
             if std::mem::take(&mut acks.is_in_flight) {
                 acks.note_news();
             }
@@ -105,7 +114,7 @@ impl Inbox {
                 registered(Role::Active);
             }
             (BrokerFrame::Deliver(deliver), None, Start::After(position)) => {
-                let delivered = self.accept(deliver, position, asked.repeats_through)?;
+                let delivered = self.accept(deliver, position.epoch, asked.repeats_through)?;
                 self.hand_over(Item::Events(delivered.into()), cost);
             }
             (BrokerFrame::Gap(gap), None, _) => {
@@ -119,7 +128,7 @@ impl Inbox {
                 self.hand_over(Item::Gap(gap, ticket), cost);
             }
             (BrokerFrame::Passed { expired, through }, None, _) => {
-                self.expired.fetch_add(expired.into(), Ordering::Relaxed);
+                self.outlet.expired.fetch_add(expired.into(), Ordering::Relaxed);
                 self.wanted.advance(through);
                 self.acks.iter().for_each(Acks::note_news);
             }
@@ -129,13 +138,13 @@ impl Inbox {
             }
             (BrokerFrame::FilterAdded { since }, None, _) => {
                 self.note_since(asked, since)?;
-                self.agreed.send_modify(|agreed| agreed.filter_changes += 1);
+                self.outlet.agreed.send_modify(|agreed| agreed.filter_changes += 1);
             }
             (BrokerFrame::FilterRemoved, None, _) => {
-                self.agreed.send_modify(|agreed| agreed.filter_changes += 1)
+                self.outlet.agreed.send_modify(|agreed| agreed.filter_changes += 1)
             }
-            (BrokerFrame::Acked, None, _) => {
-                self.acks.iter_mut().for_each(|acks| acks.is_in_flight = false)
+            (BrokerFrame::Acked(refusal), None, _) => {
+                self.acks.iter_mut().for_each(|acks| acks.note_answer(refusal))
             }
             (BrokerFrame::Done, None, _) => {
                 (asked.is_released, self.acks, self.has_lost_acks) = (true, None, false)
@@ -150,6 +159,10 @@ impl Inbox {
             self.has_lost_acks = acks.is_behind();
             // Any number but zero says that it has held the name, and this one claims no tenure.
             self.wanted.marks.tenure = u64::MAX;
+            drop(acks);
+            if let Home::ByKey(hand) = &self.home {
+                hand.lock().forget();
+            }
         }
     }
 
@@ -166,15 +179,13 @@ impl Inbox {
             self.end_tenure();
             (self.acks, self.has_lost_acks) = (Some(Acks::new(position.seq)), false);
         }
-        self.acks.iter().for_each(|acks| acks.set_in_doubt(false));
+        self.acks.iter().for_each(|acks| acks.tenure.set_in_doubt(false));
         (self.wanted.start, self.wanted.marks) = (Start::After(position), marks);
         if let Some(first) = replaced_from {
-            let gap =
-                Gap { cause: GapCause::LogReplaced, first, last: u64::MAX, is_certain: false };
-            self.hand_over(Item::Gap(gap, None), 0);
+            self.hand_over(Item::Gap(Gap::log_replaced(first), None), 0);
         }
         since.into_iter().try_for_each(|since| self.note_since(asked, since))?;
-        self.agreed.send_modify(|agreed| {
+        self.outlet.agreed.send_modify(|agreed| {
             agreed.began_after.get_or_insert(position);
             agreed.filter_changes = changes;
         });
@@ -190,39 +201,26 @@ impl Inbox {
     fn accept(
         &mut self,
         deliver: Deliver,
-        position: Position,
+        epoch: Epoch,
         repeats_through: u64,
     ) -> Result<Delivered, Fault> {
-        let Deliver { first_seq, stored_at, possible_repeat, publisher_now, batch } = deliver;
-        let batch = Batch::parse(batch)?;
-        // With room for a ticket's last word.
-        first_seq
-            .checked_add(u64::from(batch.span()) + 128)
-            .filter(|_| first_seq > 0)
-            .ok_or_else(Fault::out_of_turn)?;
-        self.wanted.advance(first_seq + u64::from(batch.span()) - 1);
-        let owed = self.acks.as_mut().map(|acks| {
+        let mut delivered = Delivered::new(deliver, epoch, repeats_through)?;
+        self.wanted.advance(delivered.last_seq());
+        let Delivered { first_seq, ref batch, .. } = delivered;
+        delivered.duty = self.acks.as_mut().map(|acks| {
             let ticket = match batch.count() == batch.span() {
                 true => acks.issue(first_seq, batch.span(), 0..batch.span()),
                 false => acks.issue(first_seq, batch.span(), batch.slots().map(|slot| slot.offset)),
             };
-            (ticket, self.returns.clone())
+            let (tenure, fencing_token) = (acks.tenure.clone(), self.wanted.marks.tenure);
+            Duty { tenure, fencing_token, ticket: Some(ticket), home: self.home.clone() }
         });
-        Ok(Delivered {
-            batch,
-            epoch: position.epoch,
-            first_seq,
-            stored_at,
-            repeats_through: if possible_repeat { u64::MAX } else { repeats_through },
-            publisher_clock: publisher_now.map(|now| (now, Instant::now())),
-            filter_changes: self.agreed.borrow().filter_changes,
-            owed,
-        })
+        delivered.filter_changes = self.outlet.agreed.borrow().filter_changes;
+        Ok(delivered)
     }
 
     fn hand_over(&mut self, item: Item, cost: u32) {
         self.wanted.credit -= i64::from(cost);
-        // If the handle is gone, the driver is already closing.
-        let _ = self.items.send((item, cost));
+        self.outlet.hand_over(item, cost);
     }
 }

@@ -1,12 +1,26 @@
 //! The subscriber's handle.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `driver`, `inbox`, `wanted` | The task that owns the socket; what it hears, and what it says anew |
+//! | `member` | The same task for a member of a group |
+//! | `card`, `event`, `settle` | An event before and after it is handed out, and its ends |
+//! | `returned`; `hand`, `by_key` | What is handed out next: in order, or in order for each key |
+//! | `tenure`, `acks` | From acknowledgements to the broker |
 
 mod acks;
 mod builder;
+mod by_key;
+mod card;
 mod driver;
 mod event;
 mod filters;
+mod hand;
 mod inbox;
+mod member;
 mod returned;
+mod settle;
+mod tenure;
 mod wanted;
 
 use std::fmt;
@@ -18,18 +32,21 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use futures_util::Stream;
-use holdline_protocol::batch::{Bookmark, Slot};
+use holdline_protocol::batch::Bookmark;
 use holdline_protocol::position::Position;
 use tokio::sync::{mpsc, oneshot, watch};
 
 pub use self::builder::SubscriberBuilder;
+use self::by_key::ByKey;
+use self::card::Card;
+pub(crate) use self::card::Delivered;
 use self::driver::{Closing, Command};
-use self::event::Delivered;
 pub use self::event::Event;
 use self::filters::Filters;
 use self::inbox::{Agreed, Item};
-use self::returned::{Returned, Returns};
+use self::returned::Returns;
 use self::wanted::Change;
+use crate::connection::BrokerClock;
 use crate::deadline::Deadline;
 use crate::{Builder, Error, StateWatcher};
 
@@ -42,6 +59,7 @@ pub struct Subscriber {
     items: mpsc::UnboundedReceiver<(Item, u32)>,
     agreed: watch::Receiver<Agreed>,
     state: StateWatcher,
+    clock: BrokerClock,
     timeout: Option<Duration>,
     filters: Filters,
     filter_changes: u64,
@@ -51,6 +69,7 @@ pub struct Subscriber {
     consumed: u32,
     credit_step: u32,
     returns: Returns,
+    by_key: Option<ByKey>,
     expired: Arc<AtomicU64>,
     /// The highest `seq` handed out.
     handed_through: u64,
@@ -86,6 +105,9 @@ impl Subscriber {
     /// Cancel safety: if the call is cancelled or its deadline passes, the filter is added all the
     /// same, from the moment that the broker hears of it.
     pub async fn add_filter(&mut self, filter: impl AsRef<str>) -> Result<(), Error> {
+        if self.is_shared() {
+            return Err(Error::Setting("a shared subscriber's filters cannot change"));
+        }
         if let Some(filter) = self.filters.add(filter.as_ref())? {
             self.change_filters(Change::Add(filter));
         }
@@ -97,9 +119,10 @@ impl Subscriber {
 
     /// Removes a filter, and says whether it was there. No event that matches only this filter is
     /// handed out afterwards, not even one that has already arrived. An added filter does not reach
-    /// back, so to widen one and miss nothing, keep the narrow one too.
+    /// back, so to widen one and miss nothing, keep the narrow one too. A shared subscriber keeps
+    /// all of its filters.
     pub fn remove_filter(&mut self, filter: impl AsRef<str>) -> bool {
-        let removed = self.filters.remove(filter.as_ref());
+        let removed = if self.is_shared() { None } else { self.filters.remove(filter.as_ref()) };
         removed.map(|filter| self.change_filters(Change::Remove(filter))).is_some()
     }
 
@@ -128,6 +151,10 @@ impl Subscriber {
         self.state.clone()
     }
 
+    pub(crate) fn broker_clock(&self) -> BrokerClock {
+        self.clock.clone()
+    }
+
     fn change_filters(&mut self, change: Change) {
         self.filter_changes += 1;
         // If the driver has stopped, the stream says so.
@@ -151,29 +178,58 @@ impl Subscriber {
 
     #[inline]
     fn poll_event(&mut self, context: &mut Context<'_>) -> Poll<Option<Result<Event, Error>>> {
+        loop {
+            let next = if self.by_key.is_some() {
+                self.poll_by_key(context)
+            } else {
+                self.poll_in_order(context)
+            };
+            let event = match ready!(next) {
+                Ok(card) => Event::hand_out(card),
+                Err(end) => return Poll::Ready(end.map(Err)),
+            };
+            if self.is_still_due(&event) {
+                self.handed_through = self.handed_through.max(event.seq());
+                return Poll::Ready(Some(Ok(event)));
+            }
+        }
+    }
+
+    fn poll_by_key(&mut self, context: &mut Context<'_>) -> Poll<Result<Card, Option<Error>>> {
+        loop {
+            if let Some(card) = ready!(self.keyed().poll_take(context)) {
+                return Poll::Ready(Ok(card));
+            }
+            let next = ready!(self.poll_in_order(context));
+            let mut hand = self.keyed().hand.lock();
+            if let (Err(Some(Error::Gap(gap))), Some(ledger)) = (&next, &mut hand.ledger) {
+                ledger.note_told(gap.last);
+            }
+            hand.add(next?);
+        }
+    }
+
+    fn keyed(&mut self) -> &mut ByKey {
+        self.by_key.as_mut().expect("only a subscriber with a hand comes here")
+    }
+
+    fn is_shared(&self) -> bool {
+        self.by_key.as_ref().is_some_and(ByKey::is_shared)
+    }
+
+    /// An error is a gap, or the reason that the stream has ended; after that, there is none.
+    #[inline]
+    fn poll_in_order(&mut self, context: &mut Context<'_>) -> Poll<Result<Card, Option<Error>>> {
         let mut must_look_at_returns = self.returns.may_have_any();
         loop {
-            while must_look_at_returns
-                && let Some(returned) = ready!(self.returns.poll_next(context))
-            {
-                let Returned { delivered, slot, attempts, .. } = returned;
-                if self.is_still_due(&delivered, &slot) {
-                    return Poll::Ready(Some(Ok(Event {
-                        delivered,
-                        slot,
-                        attempts: attempts.saturating_add(1),
-                    })));
-                }
+            if must_look_at_returns && let Some(card) = ready!(self.returns.poll_next(context)) {
+                return Poll::Ready(Ok(card));
             }
-            while let Some((delivered, bookmark)) = &mut self.current
+            if let Some((delivered, bookmark)) = &mut self.current
                 && let () = ready!(delivered.poll_certain(context))
                 && let Some(slot) = delivered.batch.next_slot(bookmark)
             {
-                let delivered = delivered.clone();
-                if self.is_still_due(&delivered, &slot) {
-                    self.handed_through = self.handed_through.max(delivered.seq_of(&slot));
-                    return Poll::Ready(Some(Ok(Event { delivered, slot, attempts: 1 })));
-                }
+                return Poll::Ready(Ok(Card { delivered: delivered.clone(), slot, before: None }));
             }
             if self.consumed >= self.credit_step {
                 let consumed = Change::Consumed(std::mem::take(&mut self.consumed));
@@ -185,7 +241,7 @@ impl Subscriber {
             }
             match self.poll_batch(context) {
                 Poll::Ready(Ok(())) => {}
-                Poll::Ready(Err(end)) => return Poll::Ready(end.map(Err)),
+                Poll::Ready(Err(end)) => return Poll::Ready(Err(end)),
                 // Before it waits, it must ask to be woken by a dropped event too.
                 Poll::Pending if !must_look_at_returns => must_look_at_returns = true,
                 Poll::Pending => return Poll::Pending,
@@ -195,17 +251,18 @@ impl Subscriber {
 
     /// What has changed since the broker sent an event may mean that it is passed over.
     #[inline]
-    fn is_still_due(&self, delivered: &Delivered, slot: &Slot) -> bool {
-        if delivered.is_void() {
+    fn is_still_due(&self, event: &Event) -> bool {
+        let Card { delivered, slot, .. } = &event.card;
+        if event.card.is_void() {
             return false;
         }
         let is_wanted = delivered.filter_changes == self.filter_changes
             || self.filters.want(delivered.batch.topic(slot));
-        if is_wanted && !delivered.has_expired(slot) {
+        if is_wanted && !event.card.has_expired() && !event.card.is_overdue(&self.clock) {
             return true;
         }
         self.expired.fetch_add(is_wanted.into(), Ordering::Relaxed);
-        delivered.ack(slot);
+        event.ack();
         false
     }
 

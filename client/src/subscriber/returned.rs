@@ -1,31 +1,19 @@
 //! Events of a named subscription that were dropped unacknowledged. They come again before any
-//! later event, after a pause that grows, so that a handler that always fails does not spin.
+//! later event, once their pause is over.
 
 use std::collections::BTreeMap;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, ready};
-use std::time::Duration;
 
-use holdline_protocol::batch::Slot;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, Sleep, sleep_until};
-use tracing::warn;
 
-use super::event::Delivered;
+use super::card::Card;
 
-const FIRST_PAUSE: Duration = Duration::from_millis(10);
-const LONGEST_PAUSE: Duration = Duration::from_secs(5);
-
-/// By this attempt it is more than a passing failure.
-const WARN_AT_ATTEMPT: u32 = 3;
-
-pub(super) struct Returned {
-    pub delivered: Arc<Delivered>,
-    pub slot: Slot,
-    /// How often it has been handed out.
-    pub attempts: u32,
+struct Returned {
+    card: Card,
     due: Instant,
 }
 
@@ -38,12 +26,9 @@ pub(super) struct ReturnSlot {
 }
 
 impl ReturnSlot {
-    pub fn put(&self, delivered: Arc<Delivered>, slot: Slot, attempts: u32) {
-        let pause =
-            FIRST_PAUSE.saturating_mul(2u32.saturating_pow(attempts - 1)).min(LONGEST_PAUSE);
+    pub fn put(&self, card: Card, due: Instant) {
         // If the subscriber is gone, the broker gives the event to the next holder.
-        let _ =
-            self.sender.send(Returned { delivered, slot, attempts, due: Instant::now() + pause });
+        let _ = self.sender.send(Returned { card, due });
         self.has_mail.store(true, Ordering::SeqCst);
     }
 }
@@ -71,7 +56,7 @@ impl Returns {
 
     /// The oldest once its pause is over, or `None` if there are none. Either way the task is woken
     /// when another is dropped.
-    pub fn poll_next(&mut self, context: &mut Context<'_>) -> Poll<Option<Returned>> {
+    pub fn poll_next(&mut self, context: &mut Context<'_>) -> Poll<Option<Card>> {
         // So that the channel's answer below is never just the task's budget running out.
         ready!(tokio::task::coop::poll_proceed(context)).made_progress();
         self.has_mail.store(false, Ordering::SeqCst);
@@ -89,20 +74,14 @@ impl Returns {
             self.pause.as_mut().reset(oldest.get().due);
         }
         ready!(self.pause.as_mut().poll(context));
-        ready!(oldest.get().delivered.poll_certain(context));
-        if oldest.get().attempts == WARN_AT_ATTEMPT {
-            warn!(
-                seq = oldest.key(),
-                "an event keeps being dropped unacknowledged, and holds up the rest; call `ack`"
-            );
-        }
-        Poll::Ready(Some(oldest.remove()))
+        ready!(oldest.get().card.delivered.poll_certain(context));
+        Poll::Ready(Some(oldest.remove().card))
     }
 
     fn keep(&mut self, returned: Returned) {
-        let seq = returned.delivered.seq_of(&returned.slot);
+        let seq = returned.card.seq();
         // One from an earlier tenure may share its `seq` with one that counts.
-        if !returned.delivered.is_void() {
+        if !returned.card.is_void() {
             self.waiting.insert(seq, returned);
         }
     }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use holdline_protocol::frame::{Claim, ClientFrame, Hold, Marks, Subscribe};
+use holdline_protocol::group::Ranges;
 use holdline_protocol::named::Name;
 use holdline_protocol::position::Start;
 use holdline_protocol::topic::Filter;
@@ -25,6 +26,7 @@ pub(super) struct Wanted {
     pub marks: Marks,
     pub name: Option<Name>,
     pub stood_by_at: Option<u64>,
+    pub replies: bool,
     /// The prefetch that is not taken up by items that wait for the application.
     pub credit: i64,
     /// An overdraft from before this connection, which the broker knows nothing of.
@@ -32,7 +34,8 @@ pub(super) struct Wanted {
 }
 
 impl Wanted {
-    pub fn subscribe(&mut self, claim: Claim) -> ClientFrame {
+    /// `share` is for a member of a group.
+    pub fn subscribe(&mut self, claim: Claim, share: Option<Ranges>) -> ClientFrame {
         self.debt = (-self.credit).max(0) as u32;
         let stood_by_at = self.stood_by_at;
         ClientFrame::Subscribe(Subscribe {
@@ -48,6 +51,8 @@ impl Wanted {
                 name: name.as_str().into(),
                 claim,
                 stood_by_at,
+                replies: self.replies,
+                share,
             }),
         })
     }

@@ -29,7 +29,7 @@ pub struct Draft<'a> {
 impl Draft<'_> {
     /// Says why [`BatchBuilder::push`] would refuse this event, if it would.
     pub fn check(&self) -> Result<(), ProtocolError> {
-        super::check_size(self.metadata.0.len(), self.payload.len())?;
+        super::check_size(self.metadata.0.len(), self.payload.len(), || self.topic)?;
         check_topic(self.topic).map(drop)
     }
 
@@ -79,7 +79,7 @@ impl BatchBuilder {
     /// Adds an event for which there is room, and returns its offset. An error changes nothing.
     #[inline]
     pub fn push(&mut self, event: &Draft<'_>, time: u64) -> Result<u32, ProtocolError> {
-        super::check_size(event.metadata.0.len(), event.payload.len())?;
+        super::check_size(event.metadata.0.len(), event.payload.len(), || event.topic)?;
         let topic = match self.last_topic {
             Some(last) if self.topics.get(last).as_str() == event.topic => last,
             _ => self.index_of(event.topic)?,

@@ -8,6 +8,7 @@
 //!            tag 3, time to live:    varint, in milliseconds from the event's time
 //!            tag 4, retain:          nothing
 //!            tag 5, idempotency key: UTF-8
+//!            tag 6, request:         deadline:varint topic, in UTF-8
 //! ```
 //!
 //! Readers pass over tags that they do not know, so fields can be added.
@@ -21,6 +22,7 @@ const HEADER: u64 = 2;
 const TIME_TO_LIVE: u64 = 3;
 const RETAIN: u64 = 4;
 const IDEMPOTENCY_KEY: u64 = 5;
+const REQUEST: u64 = 6;
 
 /// One optional part of an event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,6 +38,17 @@ pub enum Field<'a> {
     Retain,
     /// A repeat of this key on this topic is not stored. The last one counts.
     IdempotencyKey(&'a str),
+    /// The event is a request. The last one counts.
+    Request(Request<'a>),
+}
+
+/// What makes an event a request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Request<'a> {
+    /// It is not served from this time on, in milliseconds since 1970 on the broker's clock.
+    pub deadline: u64,
+    /// The topic for its reply.
+    pub reply_to: &'a str,
 }
 
 /// Which kinds of field occur in a batch, so that most batches need no look at their events.
@@ -49,7 +62,7 @@ impl FieldKinds {
     /// Notes the tags of well-formed metadata.
     pub(super) fn note(&mut self, Metadata(mut bytes): Metadata<'_>) {
         while let Some(tag) = varint::take(&mut bytes) {
-            self.0 |= 1 << if tag <= IDEMPOTENCY_KEY { tag } else { Self::UNKNOWN };
+            self.0 |= 1 << if tag <= REQUEST { tag } else { Self::UNKNOWN };
             varint::take_bytes(&mut bytes);
         }
     }
@@ -77,6 +90,11 @@ impl FieldKinds {
     pub fn idempotency_key(self) -> bool {
         self.has(IDEMPOTENCY_KEY)
     }
+
+    /// Whether an event is a request.
+    pub fn request(self) -> bool {
+        self.has(REQUEST)
+    }
 }
 
 impl<'a> Field<'a> {
@@ -92,6 +110,10 @@ impl<'a> Field<'a> {
             TIME_TO_LIVE => Self::TimeToLive(varint::take(&mut value).ok_or(())?),
             RETAIN => Self::Retain,
             IDEMPOTENCY_KEY => Self::IdempotencyKey(text(value)?),
+            REQUEST => {
+                let deadline = varint::take(&mut value).ok_or(())?;
+                Self::Request(Request { deadline, reply_to: text(value)? })
+            }
             _ => return Ok(None),
         }))
     }
@@ -119,6 +141,12 @@ impl MetadataBuilder {
             }
             Field::Retain => self.put(RETAIN, &[]),
             Field::IdempotencyKey(key) => self.put(IDEMPOTENCY_KEY, key.as_bytes()),
+            Field::Request(Request { deadline, reply_to }) => {
+                let mut value = Vec::new();
+                varint::put(&mut value, deadline);
+                value.extend_from_slice(reply_to.as_bytes());
+                self.put(REQUEST, &value);
+            }
         }
     }
 
@@ -160,6 +188,11 @@ impl<'a> Metadata<'a> {
     /// The event's idempotency key.
     pub fn idempotency_key(self) -> Option<&'a str> {
         self.last(|field| if let Field::IdempotencyKey(key) = field { Some(key) } else { None })
+    }
+
+    /// Its deadline and the topic for its reply, if the event is a request.
+    pub fn request(self) -> Option<Request<'a>> {
+        self.last(|field| if let Field::Request(request) = field { Some(request) } else { None })
     }
 
     /// The milliseconds that the event lives.

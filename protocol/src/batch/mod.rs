@@ -24,11 +24,13 @@ use std::ops::Range;
 use bytes::Bytes;
 
 pub use self::builder::{BatchBuilder, Draft};
-pub use self::metadata::{Field, FieldKinds, Metadata, MetadataBuilder};
+pub use self::metadata::{Field, FieldKinds, Metadata, MetadataBuilder, Request};
 pub use self::part::Directory;
 use self::topic_table::TopicTable;
 use crate::error::{ErrorCode, ProtocolError};
-use crate::limits::{MAX_BATCH_EVENTS, MAX_METADATA_BYTES, MAX_PAYLOAD_BYTES};
+use crate::limits::{
+    ADDED_METADATA_BYTES, MAX_BATCH_EVENTS, MAX_METADATA_BYTES, MAX_PAYLOAD_BYTES,
+};
 use crate::topic::Topic;
 
 const HEADER_BYTES: usize = 4;
@@ -100,7 +102,7 @@ impl Batch {
             if slot.topic >= batch.topics.len() {
                 return Err(malformed("an event's topic is not in the table"));
             }
-            check_size(slot.metadata.len(), slot.payload.len())?;
+            check_size(slot.metadata.len(), slot.payload.len(), || batch.topic(&slot).as_str())?;
             if !slot.metadata.is_empty() {
                 let (metadata, mut fields) = (batch.metadata(&slot), batch.fields);
                 metadata.check().ok_or_else(|| malformed("an event's metadata is malformed"))?;
@@ -210,7 +212,11 @@ impl Batch {
 }
 
 #[inline]
-fn check_size(metadata_bytes: usize, payload_bytes: usize) -> Result<(), ProtocolError> {
+fn check_size<'a>(
+    metadata_bytes: usize,
+    payload_bytes: usize,
+    topic: impl FnOnce() -> &'a str,
+) -> Result<(), ProtocolError> {
     #[cold]
     fn too_large(part: &str, bytes: usize, limit: usize) -> ProtocolError {
         ErrorCode::EVENT_TOO_LARGE
@@ -218,7 +224,10 @@ fn check_size(metadata_bytes: usize, payload_bytes: usize) -> Result<(), Protoco
     }
     if payload_bytes > MAX_PAYLOAD_BYTES {
         Err(too_large("payload takes", payload_bytes, MAX_PAYLOAD_BYTES))
-    } else if metadata_bytes > MAX_METADATA_BYTES {
+    } else if metadata_bytes > MAX_METADATA_BYTES
+        && (metadata_bytes > MAX_METADATA_BYTES + ADDED_METADATA_BYTES
+            || !Topic(topic()).is_reserved())
+    {
         Err(too_large("key and headers take", metadata_bytes, MAX_METADATA_BYTES))
     } else {
         Ok(())

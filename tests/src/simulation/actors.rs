@@ -8,6 +8,7 @@ use fastrand::Rng;
 use holdline_client::{Error, Event, Message, Publisher, Start, Subscriber, SubscriberBuilder};
 use tokio::time::sleep;
 
+use super::group::key_of;
 use super::history::{History, KEYED, PUBLISHERS, Sighting, Tag};
 
 pub const EVENTS: &str = "events/#";
@@ -19,6 +20,7 @@ pub struct World {
     pub counts: [Cell<u32>; PUBLISHERS],
     /// The faults are over, and publishers are to finish.
     pub is_ending: Cell<bool>,
+    pub is_key_stuck: Cell<bool>,
 }
 
 impl World {
@@ -27,7 +29,7 @@ impl World {
     }
 }
 
-async fn pause(random: &mut Rng, most_millis: u64) {
+pub async fn pause(random: &mut Rng, most_millis: u64) {
     sleep(Duration::from_millis(random.u64(..=most_millis))).await;
 }
 
@@ -35,7 +37,11 @@ fn message((publisher, count): Tag, random: &mut Rng) -> Message {
     let mut payload = [&[publisher][..], &count.to_le_bytes()].concat();
     let most = if random.u8(..50) == 0 { 2000 } else { 40 };
     payload.resize(random.usize(5..most), publisher);
-    Message::new(format!("events/{}/{publisher}", ["even", "odd"][count as usize % 2]), payload)
+    let topic = format!("events/{}/{publisher}", ["even", "odd"][count as usize % 2]);
+    key_of((publisher, count))
+        .map(|key| key.to_string())
+        .iter()
+        .fold(Message::new(topic, payload), Message::key)
 }
 
 pub fn sighting(event: &Event) -> Sighting {

@@ -7,7 +7,9 @@ use std::time::Duration;
 use fastrand::Rng;
 use futures_util::FutureExt;
 use holdline_broker::{Broker, Config, Listener};
-use holdline_client::{Error, NewSubscription, Publisher, Start, Subscriber, Subscriptions};
+use holdline_client::{
+    DeadLetters, Error, NewSubscription, Publisher, Start, Subscriber, Subscriptions,
+};
 use holdline_journal::storage::SimulatedDisk;
 use tokio::sync::mpsc;
 use tokio::task::{JoinHandle, LocalSet, spawn_local};
@@ -15,6 +17,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::actors::{self, EVENTS, World, sighting};
+use super::group::{self, GROUP};
 use super::history::{History, WITH_OUTBOX};
 use super::network::{Host, Switch};
 use super::{Sabotage, clock};
@@ -33,6 +36,7 @@ enum Program {
     Noise,
     Watcher,
     Worker,
+    Member,
     Results,
 }
 
@@ -86,7 +90,9 @@ pub async fn run(seed: u64, sabotage: Sabotage) -> History {
             _ => {}
         }
         let end = Instant::now() + FAULTS_FOR;
+        let unstuck_at = Instant::now() + FAULTS_FOR.mul_f64(stage.random.f64().sqrt());
         while Instant::now() < end {
+            stage.world.is_key_stuck.set(Instant::now() < unstuck_at);
             sleep(millis(stage.random.u64(..1200))).await;
             stage.strike().await;
         }
@@ -108,11 +114,22 @@ impl Stage {
     async fn set_up(&mut self, is_tight: bool) -> Result<(), Error> {
         self.start_broker().await;
         let subscriptions = Subscriptions::new(URL).network(self.host(CancellationToken::new()));
-        for name in ["audit", "workers", "results"] {
+        for name in ["audit", "workers", "results", GROUP] {
             subscriptions.create(NewSubscription::new(name).filter(EVENTS)).await?;
         }
         use Program::*;
-        let programs = [Publisher(0), Publisher(1), Outbox, Watcher, Worker, Worker, Results];
+        let programs = [
+            Publisher(0),
+            Publisher(1),
+            Outbox,
+            Watcher,
+            Worker,
+            Worker,
+            Member,
+            Member,
+            Member,
+            Results,
+        ];
         programs
             .into_iter()
             .chain(is_tight.then_some(Noise))
@@ -156,6 +173,7 @@ impl Stage {
                     Program::Noise => actors::make_noise(own, publisher.start()?, random).await,
                     Program::Watcher => actors::watch(own, subscriber).await,
                     Program::Worker => actors::work(own, subscriber, random).await,
+                    Program::Member => group::share(own, subscriber, random).await,
                     Program::Results => actors::keep_results(own, subscriber, random).await,
                 }
             };
@@ -273,6 +291,7 @@ impl Stage {
         sleep(Duration::from_secs(3)).await;
         self.restart_what_has_stopped().await;
         self.world.is_ending.set(true);
+        self.world.is_key_stuck.set(false);
         for process in &mut self.processes {
             if matches!(process.program, Program::Publisher(_) | Program::Outbox | Program::Noise) {
                 (&mut process.task).await.unwrap();
@@ -281,7 +300,7 @@ impl Stage {
 
         let host = self.host(CancellationToken::new());
         let last = Publisher::builder(URL).network(host.clone()).clock(clock).connect().await?;
-        let end = last.publish("events/even/end", [9, 0, 0, 0, 0]).await?;
+        let end = last.publish("events/even/end", [9, 4, 0, 0, 0]).await?;
         let mut audit = Subscriber::builder(URL)
             .network(host.clone())
             .filter(EVENTS)
@@ -312,7 +331,7 @@ impl Stage {
         self.world.history.borrow_mut().removed_through = oldest.seq;
 
         // Every acknowledgement reaches the broker, and none is forgotten.
-        let subscriptions = Subscriptions::new(URL).network(host);
+        let subscriptions = Subscriptions::new(URL).network(host.clone());
         let has_backlog = async || {
             Ok::<_, Error>(subscriptions.list().await?.iter().any(|one| one.backlog_events > 0))
         };
@@ -326,6 +345,9 @@ impl Stage {
         if has_backlog().await? {
             self.world.surprise("acknowledgements were forgotten");
         }
+        let letters = DeadLetters::new(URL).network(host).list(GROUP, .., usize::MAX).await?;
+        self.world.history.borrow_mut().letters =
+            letters.iter().map(|one| one.original_seq()).collect();
         Ok(())
     }
 }

@@ -5,6 +5,8 @@ use std::ops::RangeInclusive;
 
 use holdline_client::Position;
 
+use super::group::{self, Attempt};
+
 /// A publisher, and its count of events. The count goes on across its runs.
 pub type Tag = (u8, u32);
 
@@ -41,6 +43,9 @@ pub struct History {
     /// By each run of the two workers that share a name.
     pub(super) workers: Vec<Vec<Sighting>>,
     pub(super) acked_by_workers: BTreeSet<u64>,
+    /// By the members of the group, in order; and the events that became its dead letters.
+    pub(super) attempts: Vec<Attempt>,
+    pub(super) letters: Vec<u64>,
     /// By the program that stores its position with its results.
     pub(super) results: Vec<Sighting>,
     pub(super) stored_position: Option<Position>,
@@ -50,7 +55,7 @@ pub struct History {
     pub faults: BTreeMap<&'static str, u32>,
 }
 
-fn require(holds: bool, fault: impl FnOnce() -> String) -> Result<(), String> {
+pub(super) fn require(holds: bool, fault: impl FnOnce() -> String) -> Result<(), String> {
     if holds { Ok(()) } else { Err(fault()) }
 }
 
@@ -74,6 +79,7 @@ impl History {
         require(self.surprises.is_empty(), || format!("unexpected: {:?}", self.surprises))?;
         self.check_running()?;
         self.check_workers()?;
+        group::check(&self.attempts, &self.log, &self.letters)?;
         let plain =
             |sightings: &[Sighting]| Vec::from_iter(sightings.iter().map(|one| (one.seq, one.tag)));
         require(plain(&self.results) == plain(&self.log), || {
@@ -88,6 +94,7 @@ impl History {
     fn check_seqs(&self) -> Result<(), String> {
         let seen =
             [&self.log, &self.running, &self.results].into_iter().chain(&self.workers).flatten();
+        let seen = seen.chain(self.attempts.iter().map(|attempt| &attempt.sighting));
         let told = self.promised.iter().filter_map(|(tag, seq)| Some(((*seq)?, *tag)));
         let mut tags = BTreeMap::new();
         seen.map(|one| (one.seq, one.tag)).chain(told).try_for_each(|(seq, tag)| {

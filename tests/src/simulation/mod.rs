@@ -4,11 +4,13 @@
 //! |---|---|
 //! | `network` | Links that lag, die and close |
 //! | `actors` | The programs: publishers and subscribers |
+//! | `group` | The members of a group, and their own check |
 //! | `faults` | Starting, crashing and tormenting them |
 //! | `history` | What each saw, and the check of it |
 
 mod actors;
 mod faults;
+mod group;
 mod history;
 mod network;
 

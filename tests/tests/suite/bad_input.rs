@@ -2,6 +2,7 @@
 
 use holdline_client::{ErrorCode, Start};
 use holdline_protocol::frame::{Claim, ClientFrame, Hold, Id, Subscribe};
+use holdline_protocol::group::Ranges;
 use holdline_tests::embedded::Embedded;
 use holdline_tests::numbers::{expect_no_more, next};
 use holdline_tests::raw::{self, hello, publish, register, stream_of};
@@ -100,6 +101,8 @@ async fn mangled_conversations_never_panic_the_broker_or_poison_the_log() {
             name: format!("n{}", seed % 7),
             claim,
             stood_by_at: None,
+            replies: false,
+            share: (seed % 2 == 0).then(|| Ranges::of(vec![1, 3])),
         });
         let subscribe = Subscribe {
             start,
@@ -146,7 +149,7 @@ async fn a_declared_length_costs_no_memory_until_the_bytes_come() {
         let mut stream = raw::dial(&broker.url).await;
         stream.write_all(&after_hello(b"\0\0\x80\0\x02")).await.unwrap();
         // The preamble and `Welcome`, which show that the broker has read it all.
-        stream.read_exact(&mut [0; 17]).await.unwrap();
+        stream.read_exact(&mut [0; 26]).await.unwrap();
         claimants.push(stream);
     }
     assert!(

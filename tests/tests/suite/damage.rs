@@ -4,7 +4,8 @@ use std::path::Path;
 
 use holdline_broker::Config;
 use holdline_client::{
-    ConnectionState, Delay, Error, GapCause, Message, NewSubscription, Publisher, Start,
+    ConnectionState, DeadLetters, Delay, Error, GapCause, Message, NewSubscription, Publisher,
+    Start, Subscriber, Workers,
 };
 use holdline_journal::storage::{SimulatedDisk, Storage};
 use holdline_tests::embedded::{Embedded, on};
@@ -263,6 +264,11 @@ async fn the_committed_data_directory_and_outbox_open_whole() {
     let mut subscriber = broker.named("kept", TOPIC, Start::Now).await;
     expect(&mut subscriber, 4..20).await;
     expect_no_more(&publisher, &mut subscriber).await;
+
+    assert_eq!(DeadLetters::new(&broker.url).list("crew", .., 9).await.unwrap()[0].error(), "bad");
+    assert_eq!(broker.until_worker("crew", |_| true).await.orders.settings["unit"], "kg");
+    let member = Subscriber::builder(&broker.url).name("crew").filter(TOPIC).shared();
+    assert_eq!(number(&next(&mut member.connect().await.unwrap()).await), 1);
 }
 
 /// Only for a format that no release has used: `cargo test write_the_committed -- --ignored`.
@@ -275,6 +281,8 @@ async fn write_the_committed_data_directory_and_outbox() {
         Embedded::start(stored_config(&data).retention_rule("noise".parse().unwrap(), millis(1)))
             .await;
     let mut subscriber = broker.named("kept", TOPIC, Start::Now).await;
+    let member = Subscriber::builder(&broker.url).name("crew").filter(TOPIC).shared();
+    let mut member = member.connect().await.unwrap();
     let publisher = Publisher::builder(&broker.url).outbox(&outbox).connect().await.unwrap();
     publisher.enqueue_message(&stored_value()).await.unwrap();
     publisher.enqueue("$sys/refused", "").await.unwrap();
@@ -282,6 +290,9 @@ async fn write_the_committed_data_directory_and_outbox() {
     publisher.close().await.unwrap_err();
     expect(&mut subscriber, 0..4).await;
     subscriber.close().await.unwrap();
+    next(&mut member).await.reject("bad").await.unwrap();
+    member.close().await.unwrap();
+    Workers::new(&broker.url).set("crew", [("unit", Some("kg"))]).await.unwrap();
     // Enough for retention to thin the first segments.
     let noise = broker.publisher().await;
     for _ in 0..3 {

@@ -44,6 +44,14 @@ impl Stretch {
         self.bytes += other.bytes;
     }
 
+    pub fn holds(&self, seq: u64) -> bool {
+        (self.first..=self.last).contains(&seq)
+    }
+
+    fn bytes_of(&self, events: u64) -> u64 {
+        (u128::from(self.bytes) * u128::from(events)).div_ceil(self.events.into()) as u64
+    }
+
     /// The part within `seqs`, as if the events were evenly spread. It rounds up.
     pub fn within(&self, seqs: &Range<u64>) -> Option<Self> {
         let (first, last) = (self.first.max(seqs.start), self.last.min(seqs.end.checked_sub(1)?));
@@ -69,7 +77,7 @@ pub struct Backlog {
 }
 
 impl Backlog {
-    /// Adds the events of one batch, which lies after all the others.
+    /// Adds the events of one batch.
     pub fn push(&mut self, filters: Vec<FilterId>, mut stretch: Stretch) {
         stretch.bytes += RECORD_BYTES;
         self.events += stretch.events;
@@ -105,24 +113,22 @@ impl Backlog {
         });
     }
 
-    pub fn stretches(&self) -> impl Iterator<Item = &Stretch> {
-        self.groups.values().flatten()
-    }
-
-    /// The lowest `seq` to give up through, so that at most `bytes` remain.
-    pub fn cut_for(&self, bytes: u64) -> u64 {
-        let after =
-            |seq: u64| self.stretches().filter_map(move |one| one.within(&(seq + 1..u64::MAX)));
-        let (mut low, mut high) = (0, self.stretches().map(|one| one.last).max().unwrap_or(0));
-        while low < high {
-            let middle = low.midpoint(high);
-            if after(middle).map(|one| one.bytes).sum::<u64>() <= bytes {
-                high = middle;
-            } else {
-                low = middle + 1;
+    /// Shrinks each stretch to the events that can still be open in it. `open` gives the most for
+    /// some filters, between two `seq`s.
+    pub fn tighten(&mut self, open: impl Fn(&[FilterId], u64, u64) -> u64) {
+        for (filters, group) in &mut self.groups {
+            for stretch in group {
+                let events = open(filters, stretch.first, stretch.last).clamp(1, stretch.events);
+                let bytes = stretch.bytes_of(events);
+                self.events -= stretch.events - events;
+                self.bytes -= stretch.bytes - bytes;
+                (stretch.events, stretch.bytes) = (events, bytes);
             }
         }
-        low
+    }
+
+    pub fn stretches(&self) -> impl Iterator<Item = &Stretch> {
+        self.groups.values().flatten()
     }
 }
 

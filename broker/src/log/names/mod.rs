@@ -1,6 +1,8 @@
 //! The named subscriptions: what each wants, what it has acknowledged, and who holds it.
 
 mod backlog;
+mod change;
+mod interest;
 mod named;
 mod needs;
 mod seq_set;
@@ -9,11 +11,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use holdline_protocol::batch::Batch;
 use holdline_protocol::named::Name;
+use holdline_protocol::topic::Topic;
 use holdline_protocol::trie::FilterTrie;
 use serde::{Deserialize, Serialize};
 
 pub use self::backlog::{Backlog, Stretch};
-pub use self::named::{Change, Loss, Named};
+pub use self::change::{Change, Settlement};
+pub use self::interest::{Key, key_of};
+pub use self::named::{Loss, Membership, Named, Roster};
 pub use self::needs::Needs;
 
 /// Never reused, so a name that is deleted and created again is another subscription.
@@ -56,6 +61,17 @@ impl Names {
 
     pub fn iter(&self) -> impl Iterator<Item = (NameId, &Named)> {
         self.all.iter().map(|(id, named)| (*id, named))
+    }
+
+    /// A holder counts while its name waits for it after a restart, so a request can wait too.
+    pub fn has_responder(&self, topic: Topic<'_>) -> bool {
+        let replies = |(id, filter): &(NameId, FilterId)| {
+            let holder = &self.all[id].holder;
+            holder.is_present && holder.replies_on.contains(filter)
+        };
+        let mut is_found = false;
+        self.interests.for_each_match(topic, |found| is_found |= found.iter().any(replies));
+        is_found
     }
 
     pub fn take_changed(&mut self) -> Vec<NameId> {

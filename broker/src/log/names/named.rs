@@ -1,4 +1,4 @@
-//! One named subscription, and the changes that records make to it.
+//! One named subscription, and what each change does to it.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -10,69 +10,13 @@ use holdline_protocol::topic::Filter;
 use serde::{Deserialize, Serialize};
 
 use super::FilterId;
-use super::backlog::Backlog;
+use super::backlog::{Backlog, Stretch};
+use super::change::{Change, Settlement};
+use super::interest::Interest;
 use super::seq_set::SeqSet;
 
-/// The order of variants and fields is the disk format.
-#[derive(Debug, Serialize, Deserialize)]
-pub enum Change {
-    Created(Name),
-    Deleted,
-    /// The filter applies from `since`, and has nothing to do up to `floor`.
-    FilterAdded {
-        filter: Filter,
-        since: u64,
-        floor: u64,
-    },
-    FilterRemoved(FilterId),
-    Limited {
-        idle_expiry: Option<u64>,
-        max_backlog: Option<u64>,
-    },
-    Held {
-        client: Id,
-        tenure: u64,
-        lease_millis: u64,
-    },
-    /// The holder left. If `is_exact`, it said itself how far its application had got.
-    Released {
-        seen_through: u64,
-        is_exact: bool,
-    },
-    /// Each of `filters` acknowledges the part of `ranges` from its own `seq` on.
-    Acked {
-        filters: Vec<(FilterId, u64)>,
-        ranges: Vec<(u64, u64)>,
-        last_event: u64,
-    },
-    /// Nothing from `to` on is acknowledged. With `widen`, every filter applies from there.
-    Rewound {
-        to: u64,
-        widen: bool,
-    },
-    /// It begins again with the retained events, and then the new ones.
-    MovedToLast,
-    /// An operator moved it, so the holder's position no longer counts.
-    TenureEnded,
-    Lost(Loss),
-    Lapsed,
-    /// The backlog of the top of the uncounted range, from `from` on.
-    Counted {
-        from: u64,
-        backlog: Backlog,
-    },
-}
-
-/// A filter, with its own progress. A holder acknowledges only for the filters that it has, so the
-/// events of one that it lacks, through a typo or a rolling deploy, stay for whoever has it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Interest {
-    pub filter: Filter,
-    pub since: u64,
-    pub acked: SeqSet,
-    /// It was removed, and stays out of sight so that a wider filter gets the events that it had.
-    pub is_removed: bool,
-}
+/// Each range that is acknowledged pays for a look at this many, to keep the backlog's count close.
+const LOOKS_PER_RANGE: usize = 256;
 
 /// Events that the subscription wanted and will not get.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -98,7 +42,7 @@ impl Loss {
 }
 
 /// The latest holder.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Holder {
     pub client: Option<Id>,
     pub tenure: u64,
@@ -108,6 +52,25 @@ pub struct Holder {
     pub repeats_through: u64,
     /// The same, with this one.
     pub seen_through: u64,
+    /// The filters on which it answers requests.
+    pub replies_on: Vec<FilterId>,
+    /// If it is a group.
+    pub roster: Roster,
+}
+
+/// The members of a group. They may still have events, so they outlast the broker.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Roster {
+    pub members: BTreeMap<Id, Membership>,
+    /// Apart from what they have, no event after this was ever handed to an application.
+    pub seen_through: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Membership {
+    /// A client that is dismissed and joins again gets another.
+    pub number: u64,
+    pub lease_millis: u64,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -121,7 +84,12 @@ pub struct Named {
     pub last_acked_event: u64,
     pub loss: Loss,
     pub holder: Holder,
+    /// The highest fencing token that has been given out.
+    pub fence: u64,
+    /// What it needs, apart from parked events.
     pub backlog: Backlog,
+    /// The ranges acknowledged since the backlog was last held against them all.
+    untightened: usize,
     /// A part of the log that the backlog leaves out so far.
     pub uncounted: Range<u64>,
     /// Grows when a count under way no longer holds.
@@ -142,7 +110,9 @@ impl Named {
             last_acked_event: head - 1,
             loss: Loss::NONE,
             holder: Holder::default(),
+            fence: 0,
             backlog: Backlog::default(),
+            untightened: 0,
             uncounted: 0..0,
             revision: 0,
             idle_expiry: None,
@@ -167,12 +137,47 @@ impl Named {
 
     /// All that it still needs lies in these parts of the log.
     pub fn needed_ranges(&self) -> impl Iterator<Item = Range<u64>> {
-        let counted = self.backlog.stretches().map(|stretch| stretch.first..stretch.last + 1);
+        let parked = self.interests.values().flat_map(|one| one.parked.values());
+        let counted =
+            self.backlog.stretches().chain(parked).map(|stretch| stretch.first..stretch.last + 1);
         counted.chain([self.uncounted.clone()]).filter(|seqs| !seqs.is_empty())
     }
 
     pub fn oldest_needed(&self) -> Option<u64> {
         self.needed_ranges().map(|seqs| seqs.start).min()
+    }
+
+    /// Its backlog, parked events included.
+    pub fn stretches(&self) -> impl Iterator<Item = &Stretch> {
+        self.backlog.stretches().chain(self.parked())
+    }
+
+    /// About how many events it needs, and their bytes.
+    pub fn size(&self) -> (u64, u64) {
+        let own = (self.backlog.events, self.backlog.bytes);
+        self.parked().fold(own, |(events, bytes), one| (events + one.events, bytes + one.bytes))
+    }
+
+    /// The lowest `seq` to give up through, so that at most `bytes` remain.
+    pub fn cut_for(&self, bytes: u64) -> u64 {
+        let after =
+            |seq: u64| self.stretches().filter_map(move |one| one.within(&(seq + 1..u64::MAX)));
+        let (mut low, mut high) = (0, self.stretches().map(|one| one.last).max().unwrap_or(0));
+        while low < high {
+            let middle = low.midpoint(high);
+            if after(middle).map(|one| one.bytes).sum::<u64>() <= bytes {
+                high = middle;
+            } else {
+                low = middle + 1;
+            }
+        }
+        low
+    }
+
+    /// A group parks the same stretches under each of its filters, so one filter's stand for all.
+    fn parked(&self) -> impl Iterator<Item = &Stretch> {
+        let fullest = self.interests.values().max_by_key(|one| one.parked.len());
+        fullest.into_iter().flat_map(|one| one.parked.values())
     }
 
     /// `head` is the `seq` that the next event gets.
@@ -185,9 +190,7 @@ impl Named {
                     removed.is_removed = false;
                     return;
                 }
-                let interest =
-                    Interest { filter, since, acked: SeqSet::through(floor), is_removed: false };
-                self.interests.insert(self.next_filter, interest);
+                self.interests.insert(self.next_filter, Interest::new(filter, since, floor));
                 self.next_filter += 1;
                 if since < head {
                     self.count_again(head);
@@ -198,20 +201,23 @@ impl Named {
                 let heirs =
                     Vec::from_iter(self.interests.values().filter(|one| !one.is_removed).cloned());
                 let has_heir = |old: &Interest| {
-                    heirs.iter().any(|heir| {
-                        heir.filter.covers(&old.filter) && old.acked.floor() + 1 < heir.since
-                    })
+                    heirs
+                        .iter()
+                        .any(|heir| heir.filter.covers(&old.filter) && old.floor() + 1 < heir.since)
                 };
                 self.interests.retain(|_, one| !one.is_removed || has_heir(one));
             }
             Change::Limited { idle_expiry, max_backlog } => {
                 (self.idle_expiry, self.max_backlog) = (idle_expiry, max_backlog);
             }
-            Change::Held { client, tenure, lease_millis } => {
+            Change::Held { client, tenure, lease_millis, replies_on } => {
                 let Holder { repeats_through, seen_through, .. } = self.holder;
                 let repeats_through =
                     if tenure == self.holder.tenure { repeats_through } else { seen_through };
                 let client = Some(client);
+                let roster = std::mem::take(&mut self.holder.roster);
+                let roster = if client == self.holder.client { roster } else { Roster::default() };
+                self.fence = self.fence.max(tenure);
                 self.holder = Holder {
                     client,
                     tenure,
@@ -219,6 +225,8 @@ impl Named {
                     is_present: true,
                     repeats_through,
                     seen_through,
+                    replies_on,
+                    roster,
                 };
             }
             Change::Released { seen_through, is_exact } => {
@@ -231,13 +239,16 @@ impl Named {
             Change::Acked { filters, ranges, last_event } => {
                 for (filter, from) in filters {
                     let own = ranges.iter().map(|(first, last)| (from.max(*first), *last));
-                    self.interests.entry(filter).and_modify(|interest| interest.acked.add(own));
+                    self.interests.entry(filter).and_modify(|interest| interest.ack(own));
                 }
                 self.last_acked_event = self.last_acked_event.max(last_event);
+                self.untightened += ranges.len();
             }
+            Change::Settled(filters, settlement) => self.settle(filters, settlement),
             Change::Rewound { to, widen } => {
                 for interest in self.interests.values_mut() {
                     interest.acked.keep_below(to);
+                    interest.keep_parked(0..to);
                     interest.since = if widen { interest.since.min(to) } else { interest.since };
                 }
                 (self.loss, self.last_acked_event) =
@@ -247,12 +258,13 @@ impl Named {
             Change::MovedToLast => {
                 for interest in self.interests.values_mut() {
                     (interest.since, interest.acked) = (head, SeqSet::default());
+                    interest.parked.clear();
                 }
                 (self.retained_until, self.loss, self.last_acked_event) =
                     (head, Loss::NONE, head - 1);
                 self.count_again(head);
             }
-            Change::TenureEnded => self.holder.tenure = 0,
+            Change::TenureEnded => (self.holder.tenure, self.holder.roster) = Default::default(),
             Change::Lost(loss) => {
                 let gap_through = loss.gap_through.max(self.loss.gap_through);
                 self.loss = Loss {
@@ -260,12 +272,15 @@ impl Named {
                     skip_through: loss.skip_through.max(self.loss.skip_through),
                     ..loss
                 };
+                let kept = self.loss.skip_through + 1..u64::MAX;
+                self.interests.values_mut().for_each(|one| one.keep_parked(kept.clone()));
                 if std::mem::take(&mut self.has_lapsed) {
                     self.idle_since = now;
                 }
             }
             Change::Lapsed => {
                 (self.has_lapsed, self.backlog, self.uncounted) = (true, Backlog::default(), 0..0);
+                self.interests.values_mut().for_each(|one| one.parked.clear());
                 self.revision += 1;
             }
             Change::Counted { from, backlog } => {
@@ -274,6 +289,38 @@ impl Named {
             }
         }
         self.release_backlog();
+        self.tighten_backlog();
+    }
+
+    fn settle(&mut self, filters: Vec<FilterId>, settlement: Settlement) {
+        for filter in &filters {
+            self.interests.entry(*filter).and_modify(|interest| interest.settle(&settlement));
+        }
+        let Settlement { ranges, last_event, reopened, reopened_bytes, members, .. } = settlement;
+        if let (Some(&first), Some(&last)) = (reopened.first(), reopened.last()) {
+            let (events, bytes) = (reopened.len() as u64, reopened_bytes);
+            self.backlog.push(filters, Stretch { first, last, events, bytes });
+        }
+        let roster = &mut self.holder.roster;
+        for (client, membership) in members {
+            roster.members.remove(&client);
+            roster.members.extend(membership.map(|membership| (client, membership)));
+        }
+        (roster.seen_through, self.fence) = (settlement.seen_through, settlement.fence);
+        self.last_acked_event = self.last_acked_event.max(last_event);
+        self.untightened += ranges.len();
+    }
+
+    /// Without this, one event that is stuck would keep all of its stretch on the count.
+    fn tighten_backlog(&mut self) {
+        let ranges = self.interests.values().map(|one| one.acked.ranges()).max().unwrap_or(0);
+        if ranges > 1 && self.untightened * LOOKS_PER_RANGE >= ranges {
+            self.untightened = 0;
+            self.backlog.tighten(|filters, first, last| {
+                let present = filters.iter().filter_map(|filter| self.interests.get(filter));
+                present.map(|interest| interest.acked.missing(first, last)).min().unwrap_or(0)
+            });
+        }
     }
 
     fn count_again(&mut self, head: u64) {

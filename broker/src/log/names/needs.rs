@@ -1,12 +1,15 @@
 //! Exactly which events a named subscription still needs. Delivery, retention and counting all
 //! ask this one question, on a copy that can leave the committer's thread.
 
+use std::collections::BTreeMap;
+
 use holdline_protocol::batch::{Batch, Slot};
 use holdline_protocol::topic::Topic;
 use holdline_protocol::trie::FilterTrie;
 
 use super::FilterId;
-use super::named::{Interest, Named};
+use super::interest::{Interest, Key, key_of};
+use super::{Named, Stretch};
 
 pub struct Needs {
     interests: FilterTrie<usize>,
@@ -28,6 +31,24 @@ impl Needs {
         Self { interests, list, given_up_through, mixed_through: named.unneeded_through() }
     }
 
+    /// Passes over the events that are parked under these filters, and says where they are.
+    pub fn take_parked(&mut self, filters: &[FilterId]) -> BTreeMap<Key, Stretch> {
+        let mut all = BTreeMap::new();
+        for (_, interest) in self.list.iter_mut().filter(|(id, _)| filters.contains(id)) {
+            for (key, one) in std::mem::take(&mut interest.parked) {
+                let widest = all.entry(key).or_insert(one);
+                (widest.first, widest.last) =
+                    (widest.first.min(one.first), widest.last.max(one.last));
+            }
+        }
+        all
+    }
+
+    /// The lowest `seq` from this one on that may be needed.
+    pub fn next_from(&self, seq: u64) -> u64 {
+        self.list.iter().map(|(_, one)| one.done_through(seq) + 1).min().unwrap_or(seq)
+    }
+
     fn matching(&self, topic: Topic<'_>) -> Vec<&(FilterId, Interest)> {
         let mut found = Vec::new();
         self.interests.for_each_match(topic, |index| found.push(&self.list[*index]));
@@ -45,19 +66,24 @@ impl Needs {
         self.list.iter().map(|(id, _)| *id).collect()
     }
 
+    /// For an event whose key is not known.
     pub fn is_acked(&self, topic: Topic<'_>, seq: u64) -> bool {
-        self.matching(topic).iter().any(|(_, interest)| interest.acked.run_from(seq).is_some())
+        self.matching(topic).iter().any(|(_, interest)| interest.done_through(seq) >= seq)
     }
 
     /// An event is needed if some filter applies to it and no filter has it acknowledged.
-    pub fn within<'a>(&'a self, first_seq: u64, batch: &Batch) -> impl Fn(&Slot) -> bool + use<'a> {
+    pub fn within<'a>(
+        &'a self,
+        first_seq: u64,
+        batch: &'a Batch,
+    ) -> impl Fn(&Slot) -> bool + use<'a> {
         let by_topic = Vec::from_iter(batch.topics().map(|topic| self.matching(topic)));
         move |slot| {
             let (seq, matching) =
                 (first_seq + u64::from(slot.offset), &by_topic[slot.topic as usize]);
             seq > self.given_up_through
                 && matching.iter().any(|(_, interest)| interest.since <= seq)
-                && matching.iter().all(|(_, interest)| interest.acked.run_from(seq).is_none())
+                && !matching.iter().any(|(_, one)| one.has_done(seq, || key_of(batch, slot)))
         }
     }
 }

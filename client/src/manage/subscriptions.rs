@@ -2,14 +2,11 @@
 
 use std::time::Duration;
 
-use holdline_protocol::error::ErrorCode;
-use holdline_protocol::frame::{BrokerFrame, ClientFrame};
-use holdline_protocol::named::{Command, Name, Subscription};
+use holdline_protocol::frame::BrokerFrame;
+use holdline_protocol::named::{Command, Subscription};
 use holdline_protocol::position::Start;
-use holdline_protocol::topic::Filter;
 
-use crate::connection::{Connection, Fault};
-use crate::deadline::Deadline;
+use super::{parse_filter, parse_name, unexpected};
 use crate::{Builder, Error};
 
 /// Lists, creates, moves and deletes named subscriptions. Each call makes its own connection, and
@@ -128,51 +125,12 @@ impl Subscriptions {
     }
 
     async fn change(&self, command: Command) -> Result<Subscription, Error> {
-        self.run(command).await?.pop().ok_or(Error::Rejected(ErrorCode::UNEXPECTED_FRAME.into()))
+        self.run(command).await?.pop().ok_or_else(unexpected)
     }
 
     async fn run(&self, command: Command) -> Result<Vec<Subscription>, Error> {
-        let (mut connector, state) = self.connector()?;
-        let answered = async {
-            loop {
-                let mut connection = connector.connect().await.ok()?;
-                let is_retry = connector.claim().connection > 1;
-                match ask(&mut connection, command.clone()).await {
-                    Ok(answer) => return Some(answer),
-                    // The earlier attempt may have been what deleted it.
-                    Err(fault)
-                        if is_retry
-                            && matches!(command, Command::Delete(_))
-                            && fault.is(ErrorCode::NO_SUCH_SUBSCRIPTION) =>
-                    {
-                        return Some(Vec::new());
-                    }
-                    Err(fault) => connector.lost(connection, fault).ok()?,
-                }
-            }
-        };
-        state.wait(Deadline::after(self.timeout), answered).await
+        let listed =
+            |frame| if let BrokerFrame::Listed(one) = frame { Ok(one) } else { Err(unexpected()) };
+        self.command(command).await?.map(listed).collect()
     }
-}
-
-async fn ask(connection: &mut Connection, command: Command) -> Result<Vec<Subscription>, Fault> {
-    connection.link.send(ClientFrame::Manage(command));
-    let mut listed = Vec::new();
-    loop {
-        match connection.try_receive()? {
-            Some(BrokerFrame::Listed(subscription)) => listed.push(subscription),
-            Some(BrokerFrame::Done) => return Ok(listed),
-            Some(BrokerFrame::Progress(_)) => {}
-            Some(_) => return Err(Fault::out_of_turn()),
-            None => connection.pump(true).await?,
-        }
-    }
-}
-
-pub(crate) fn parse_name(text: &str) -> Result<Name, Error> {
-    text.to_owned().try_into().map_err(Error::Rejected)
-}
-
-pub(crate) fn parse_filter(text: &str) -> Result<Filter, Error> {
-    text.parse().map_err(|reason| Error::Filter { filter: text.to_owned(), reason })
 }

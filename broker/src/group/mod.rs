@@ -1,0 +1,148 @@
+//! Splits a named subscription's events among the members of a group.
+//!
+//! A group holds its name as one subscriber would. It reads the log into a window, deals from that,
+//! and takes back what a member gives up or dies with. A key is with one member at a time, and moves
+//! only once that member's acknowledgements are on disk.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `task` | One group's loop, from its first member to its last |
+//! | `lobby` | Members that wait while the group gets its name |
+//! | `dealer`, `members` | Who has which events, and who is ready for more |
+//! | `reader` | Its ways through the log |
+//! | `settling` | What waits for the next commit |
+//! | `queue` | The events still to do, made of the three below |
+//! | `window`, `lanes`, `parking` | Those in memory; their order by key; those left in the log |
+
+mod dealer;
+mod lanes;
+mod lobby;
+mod members;
+mod parking;
+mod queue;
+mod reader;
+mod settling;
+mod task;
+mod window;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use holdline_protocol::frame::{BrokerFrame, Claim};
+use holdline_protocol::group::{Ranges, Report, Want};
+use holdline_protocol::named::Name;
+use holdline_protocol::topic::Filter;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio_util::sync::CancellationToken;
+
+use self::task::Task;
+use crate::commit::{Intake, Origin};
+use crate::delivery::Feed;
+
+/// One connection's requests that may wait for its group: a want and a report, twice over.
+const QUEUED_REQUESTS: usize = 4;
+
+/// Members share only if all of this is the same. Otherwise one group stands by for the other, and
+/// so no member gets an event that it did not ask for.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Terms {
+    pub name: Name,
+    pub filters: BTreeSet<Filter>,
+    pub replies: bool,
+}
+
+/// A connection's request to be a member.
+pub struct Join {
+    pub lease: Duration,
+    pub origin: Origin,
+    /// The membership that it had, or zero; and the events that it has from that.
+    pub membership: u64,
+    pub holding: Ranges,
+}
+
+pub enum Request {
+    Want(Want),
+    Report(Report),
+    /// It leaves, and has nothing left.
+    Release,
+    /// Its connection has ended. It has this long to come back.
+    Vanish(Duration),
+}
+
+/// Frames for one member. What it wants bounds them.
+type Outlet = mpsc::UnboundedSender<BrokerFrame>;
+
+enum Message {
+    Join(Claim, Join, Outlet),
+    Request(Claim, Request, Option<OwnedSemaphorePermit>),
+}
+
+#[derive(Default)]
+struct Registry {
+    running: BTreeMap<Terms, mpsc::UnboundedSender<Message>>,
+    started: u64,
+}
+
+/// The groups that have members. Dropping this ends them all, as a crash would.
+pub struct Groups {
+    registry: Arc<Mutex<Registry>>,
+    intake: Intake,
+    feed: Arc<Feed>,
+    stopping: CancellationToken,
+    waiting_bytes: usize,
+}
+
+/// One connection's place in a group.
+pub struct Place {
+    claim: Claim,
+    group: mpsc::UnboundedSender<Message>,
+    turns: Arc<Semaphore>,
+}
+
+impl Groups {
+    pub fn new(
+        intake: Intake,
+        feed: Arc<Feed>,
+        stopping: CancellationToken,
+        waiting_bytes: usize,
+    ) -> Self {
+        Self { registry: Arc::default(), intake, feed, stopping, waiting_bytes }
+    }
+
+    /// Starts the group if need be. Returns the place, and the frames for the member.
+    pub fn join(
+        &self,
+        terms: Terms,
+        claim: Claim,
+        join: Join,
+    ) -> (Place, mpsc::UnboundedReceiver<BrokerFrame>) {
+        let Registry { running, started } = &mut *self.registry.lock().unwrap();
+        let group = match running.get(&terms).filter(|group| !group.is_closed()) {
+            Some(group) => group.clone(),
+            None => {
+                let (group, inbox) = mpsc::unbounded_channel();
+                *started += 1;
+                tokio::spawn(Task::new(self, terms.clone(), *started, &join, inbox).run());
+                running.insert(terms, group.clone());
+                group
+            }
+        };
+        let (outlet, frames) = mpsc::unbounded_channel();
+        // Under the lock, so that a group that is about to end sees it.
+        let _ = group.send(Message::Join(claim, join, outlet));
+        (Place { claim, group, turns: Arc::new(Semaphore::new(QUEUED_REQUESTS)) }, frames)
+    }
+}
+
+impl Place {
+    pub async fn send(&self, request: Request) {
+        let turn = self.turns.clone().acquire_owned().await.ok();
+        // If the group has ended, the member's frames say so.
+        let _ = self.group.send(Message::Request(self.claim, request, turn));
+    }
+
+    pub fn vanish(self, grace: Duration) {
+        let _ = self.group.send(Message::Request(self.claim, Request::Vanish(grace), None));
+    }
+}

@@ -1,0 +1,349 @@
+//! Groups: one name, several members.
+
+use std::collections::BTreeMap;
+
+use holdline_broker::Config;
+use holdline_client::{
+    ConnectionState, Error, Event, GapCause, Job, NewSubscription, Start, Subscriber,
+    SubscriberBuilder, Supervisor,
+};
+use holdline_examples::relay::{Relay, Shape};
+use holdline_journal::storage::SimulatedDisk;
+use holdline_tests::embedded::{Embedded, on};
+use holdline_tests::numbers::{TOPIC, expect, expect_gap, next, number, store};
+use holdline_tests::workers::{Diary, check_once_in_key_order, numbers_worker, store_keyed};
+use holdline_tests::{millis, soon, until};
+use tokio::time::sleep;
+use tokio_util::task::AbortOnDropHandle;
+
+fn builder(url: &str) -> SubscriberBuilder {
+    Subscriber::builder(url).filter(TOPIC).name("crew").shared()
+}
+
+async fn member(url: &str) -> Subscriber {
+    soon(builder(url).connect()).await.unwrap()
+}
+
+/// Notes and acknowledges each event, after `pause` milliseconds.
+fn work(
+    mut member: Subscriber,
+    pause: u64,
+    done: &Diary<(u64, usize)>,
+    index: usize,
+) -> AbortOnDropHandle<()> {
+    let done = done.clone();
+    AbortOnDropHandle::new(tokio::spawn(async move {
+        loop {
+            let event = member.next().await.unwrap().unwrap();
+            if pause > 0 {
+                sleep(millis(pause)).await;
+            }
+            done.note((number(&event), index));
+            event.ack();
+        }
+    }))
+}
+
+fn numbers(done: &[(u64, usize)]) -> Vec<u64> {
+    done.iter().map(|(number, _)| *number).collect()
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn members_split_the_events_once_each_and_keys_stay_in_order() {
+    for keys in [0, 1, 7, 5000] {
+        let (broker, done) = (Embedded::memory().await, Diary::default());
+        let key_of = move |number: u64| number.checked_rem(keys);
+        let mut working = Vec::new();
+        for index in 0..3 {
+            working.push(work(member(&broker.url).await, 0, &done, index));
+        }
+        store_keyed(&broker.publisher().await, 0..100_000, 16, key_of).await;
+        let done = done.at_least(100_000).await;
+        check_once_in_key_order(&numbers(&done), 0..100_000, key_of);
+        assert!((0..3).all(|index| done.iter().any(|(_, who)| *who == index)));
+        assert_eq!(
+            broker.until_listed("crew", |listed| listed.backlog_events == 0).await.members,
+            3
+        );
+    }
+}
+
+#[tokio::test]
+async fn slow_events_are_spread_evenly_even_after_a_quick_run_and_a_newcomer_gets_its_share() {
+    let (broker, done) = (Embedded::memory().await, Diary::default());
+    let (publisher, mut first) = (broker.publisher().await, member(&broker.url).await);
+    store(&publisher, 0..20_000, 16).await;
+    expect(&mut first, 0..20_000).await;
+    store(&publisher, 0..30, 16).await;
+    let _first = work(first, 200, &done, 0);
+    done.at_least(1).await;
+    let _others = [
+        work(member(&broker.url).await, 200, &done, 1),
+        work(member(&broker.url).await, 200, &done, 2),
+    ];
+    let done = done.at_least(30).await;
+    check_once_in_key_order(&numbers(&done), 0..30, |_| None);
+    let shares = [0, 1, 2].map(|index| done.iter().filter(|(_, who)| *who == index).count());
+    assert!(shares.iter().all(|share| *share >= 6), "{shares:?}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_stuck_key_holds_up_no_other_whatever_queues_behind_it_and_across_a_restart() {
+    // Far more than the group keeps in memory, or than could be listed as ranges.
+    const EVENTS: u64 = 500_000;
+    let (disk, done) = (SimulatedDisk::new(1), Diary::default());
+    let (broker, key_of) = (Embedded::start(on(&disk)).await, |number| {
+        Some(if number % 2 == 0 { 0 } else { number % 101 + 1 })
+    });
+    let (publisher, mut holder) = (broker.publisher().await, member(&broker.url).await);
+    store_keyed(&publisher, 0..EVENTS - 1000, 16, key_of).await;
+    let stuck = next(&mut holder).await;
+    assert_eq!(number(&stuck), 0);
+    let _working = [work(holder, 0, &done, 0), work(member(&broker.url).await, 0, &done, 1)];
+    done.at_least((EVENTS as usize - 1000) / 2).await;
+    broker.until_listed("crew", |listed| listed.backlog_events == (EVENTS - 1000) / 2).await;
+
+    let broker = Embedded::start_at(&broker.crash().await, on(&disk.after_power_loss())).await;
+    store_keyed(&publisher, EVENTS - 1000..EVENTS, 16, key_of).await;
+    assert_eq!(done.at_least(EVENTS as usize / 2).await.len() as u64, EVENTS / 2);
+    done.note((0, 0));
+    soon(stuck.ack_confirmed()).await.unwrap();
+    check_once_in_key_order(&numbers(&done.at_least(EVENTS as usize).await), 0..EVENTS, key_of);
+    broker.until_listed("crew", |listed| listed.backlog_events == 0).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn parked_events_outlive_retention_count_for_no_more_than_they_are_and_reach_a_single_holder()
+{
+    let (broker, done) =
+        (Embedded::start(Config::memory().max_disk(4 << 20)).await, Diary::default());
+    let key_of = |number| (number % 40 < 2).then_some(number % 2);
+    let (publisher, mut holder) = (broker.publisher().await, member(&broker.url).await);
+    store_keyed(&publisher, 0..2, 200, key_of).await;
+    let stuck = [next(&mut holder).await, next(&mut holder).await];
+    let working = work(holder, 0, &done, 0);
+    // Five times the log's size, of which a twentieth is behind the stuck keys.
+    store_keyed(&publisher, 2..100_000, 200, key_of).await;
+    done.at_least(95_000).await;
+    broker.until_listed("crew", |listed| listed.backlog_events == 5000).await;
+    drop((working, stuck));
+
+    let (mut alone, mut all) =
+        (broker.named("crew", TOPIC, Start::Now).await, numbers(&done.read()));
+    while all.len() < 100_000 {
+        let event = next(&mut alone).await;
+        all.push(number(&event));
+        event.ack();
+    }
+    check_once_in_key_order(&all, 0..100_000, key_of);
+    soon(alone.close()).await.unwrap();
+    assert_eq!(broker.backlog_of("crew").await, 0);
+}
+
+#[tokio::test]
+async fn when_a_lease_ends_its_events_go_to_others_with_a_higher_token_and_a_late_ack_is_refused() {
+    let broker = Embedded::memory().await;
+    let link = Relay::start(&broker.url, Shape::default()).await.unwrap();
+    let mut cut_off = builder(link.url()).dead_after(millis(500)).connect().await.unwrap();
+    store_keyed(&broker.publisher().await, 0..3, 16, |number| Some(number / 2)).await;
+    let held = [next(&mut cut_off).await, next(&mut cut_off).await];
+    let mut other = member(&broker.url).await;
+    link.cut();
+
+    let mut taken = BTreeMap::new();
+    for _ in 0..2 {
+        let event = next(&mut other).await;
+        taken.insert(number(&event), event);
+    }
+    for late in held {
+        let event = &taken[&number(&late)];
+        assert!(event.is_possible_repeat() && event.fencing_token() > late.fencing_token());
+        assert!(matches!(
+            soon(late.ack_confirmed()).await,
+            Err(Error::Revoked | Error::AcksUnconfirmed)
+        ));
+    }
+    until(|| cut_off.state().current().is_connected()).await;
+    assert_eq!(broker.backlog_of("crew").await, 3);
+    taken.values().for_each(Event::ack);
+    assert_eq!(number(&next(&mut other).await), 1);
+}
+
+#[tokio::test]
+async fn a_handler_is_cancelled_when_its_lease_ends_even_with_no_broker_to_say_so() {
+    let (disk, steps) = (SimulatedDisk::new(1), Diary::default());
+    let broker = Embedded::start(on(&disk)).await;
+    store(&broker.publisher().await, 0..1, 16).await;
+    let (supervisor, diary) =
+        (Supervisor::builder(&broker.url).dead_after(millis(500)).start().unwrap(), steps.clone());
+    let worker = numbers_worker(&supervisor, "crew").shared().handle(async move |job: Job| {
+        diary.note(format!("attempt {}, repeat {}", job.attempt(), job.is_possible_repeat()));
+        if !job.is_possible_repeat() {
+            job.context().cancelled().await;
+            diary.note("cancelled".into());
+        }
+        Ok(())
+    });
+    worker.unwrap();
+    steps.at_least(1).await;
+    let url = broker.crash().await;
+    steps.at_least(2).await;
+    let broker = Embedded::start_at(&url, on(&disk.after_crash())).await;
+    assert_eq!(
+        steps.at_least(3).await,
+        ["attempt 1, repeat false", "cancelled", "attempt 1, repeat true"]
+    );
+    broker.until_listed("crew", |listed| listed.backlog_events == 0).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn broker_crashes_repeat_nothing_in_a_group_that_stays_up() {
+    let (mut disk, done, key_of) = (SimulatedDisk::new(1), Diary::default(), |number| {
+        (number % 2 == 0).then_some(number % 18)
+    });
+    let (mut broker, mut working) = (Embedded::start(on(&disk)).await, Vec::new());
+    for index in 0..3 {
+        let patient = builder(&broker.url).dead_after(millis(60_000));
+        working.push(work(patient.connect().await.unwrap(), 1, &done, index));
+    }
+    store_keyed(&broker.publisher().await, 0..3000, 16, key_of).await;
+    for round in 1..6 {
+        done.at_least(round * 400).await;
+        disk = disk.after_power_loss();
+        broker = Embedded::start_at(&broker.crash().await, on(&disk)).await;
+    }
+    broker.until_listed("crew", |listed| listed.backlog_events == 0).await;
+    check_once_in_key_order(&numbers(&done.read()), 0..3000, key_of);
+}
+
+#[tokio::test]
+async fn members_join_and_leave_while_another_holds_an_event_and_nothing_is_marked() {
+    let broker = Embedded::memory().await;
+    let mut steady = member(&broker.url).await;
+    store(&broker.publisher().await, 0..200, 16).await;
+    let held = next(&mut steady).await;
+    for round in 0..19 {
+        let mut visitor = member(&broker.url).await;
+        for _ in 0..10 {
+            let event = next(&mut visitor).await;
+            assert!(
+                number(&event) != 0 && !event.is_possible_repeat(),
+                "{event:?} in round {round}"
+            );
+            event.ack();
+        }
+        soon(visitor.close()).await.unwrap();
+    }
+    soon(held.ack_confirmed()).await.unwrap();
+    assert_eq!(broker.backlog_of("crew").await, 9);
+}
+
+#[tokio::test]
+async fn a_failed_event_goes_to_any_member_with_its_attempts_and_its_key_waits() {
+    let broker = Embedded::memory().await;
+    let mut first = member(&broker.url).await;
+    store_keyed(&broker.publisher().await, 0..2, 16, |_| Some(0)).await;
+    next(&mut first).await.retry_after(millis(50));
+    let mut second = member(&broker.url).await;
+    // The first is not asking for events, so the second has it in the end.
+    let again = next(&mut second).await;
+    assert_eq!((number(&again), again.attempt(), again.is_possible_repeat()), (0, 2, true));
+    again.ack();
+    expect(&mut second, 1..2).await;
+}
+
+#[tokio::test]
+async fn other_filters_and_a_single_holder_stand_by_and_a_seek_or_a_deletion_reaches_every_member()
+{
+    let broker = Embedded::memory().await;
+    let mut first = member(&broker.url).await;
+    let mut wider = builder(&broker.url).filter("other").connect().await.unwrap();
+    let single = broker.named("crew", TOPIC, Start::Now).await;
+    for waiting in [&wider, &single] {
+        assert_eq!(waiting.state().current(), ConnectionState::StandingBy);
+    }
+    assert!(first.add_filter("other").await.is_err());
+    store(&broker.publisher().await, 0..3, 16).await;
+    expect(&mut first, 0..3).await;
+    broker.until_listed("crew", |listed| listed.backlog_events == 0).await;
+    broker.subscriptions().seek("crew", Start::Seq(2)).await.unwrap();
+    let event = next(&mut first).await;
+    assert_eq!(number(&event), 1);
+    soon(event.ack_confirmed()).await.unwrap();
+    soon(first.close()).await.unwrap();
+    assert_eq!(number(&next(&mut wider).await), 2);
+    broker.subscriptions().delete("crew").await.unwrap();
+    assert!(soon(wider.next()).await.unwrap().unwrap_err().to_string().contains("deleted"));
+}
+
+#[tokio::test]
+async fn a_member_is_told_of_a_gap_and_passes_over_expired_events() {
+    let broker = Embedded::memory().await;
+    let new = NewSubscription::new("crew").filter(TOPIC).max_backlog(Some(10_000));
+    broker.subscriptions().create(new).await.unwrap();
+    let publisher = broker.publisher().await;
+    store(&publisher, 0..100, 1000).await;
+    let brief = holdline_client::Message::new(TOPIC, "stale").expires_after(millis(0));
+    publisher.publish_message(&brief).await.unwrap();
+    store(&publisher, 100..101, 1000).await;
+    let mut member = member(&broker.url).await;
+    let gap = expect_gap(&mut member, GapCause::BacklogCap).await;
+    expect(&mut member, gap.last..101).await;
+    assert_eq!(member.expired(), 1);
+    broker.until_listed("crew", |listed| listed.backlog_events == 0).await;
+}
+
+#[cfg(unix)]
+#[tokio::test(flavor = "multi_thread")]
+async fn three_processes_under_kills_and_stops_finish_every_event_and_acks_are_in_order_for_each_key()
+ {
+    use holdline_tests::process::{command, signal};
+    const KEYS: u64 = 40;
+    let (broker, lines) = (Embedded::memory().await, tempfile::NamedTempFile::new().unwrap());
+    broker.subscriptions().create(NewSubscription::new("crew").filter(TOPIC)).await.unwrap();
+    let start = || {
+        let file = std::fs::File::options().append(true).open(lines.path()).unwrap();
+        command("group-member", &[&broker.url]).stdout(file).spawn().unwrap()
+    };
+    let (mut members, mut random, publisher) =
+        ([start(), start(), start()], fastrand::Rng::with_seed(3), broker.publisher().await);
+    for round in 0..40 {
+        store_keyed(&publisher, round * 600..(round + 1) * 600, 16, |number| Some(number % KEYS))
+            .await;
+        sleep(millis(random.u64(..150))).await;
+        let victim = &mut members[random.usize(..3)];
+        assert!(victim.try_wait().unwrap().is_none());
+        if random.bool() {
+            victim.kill().await.unwrap();
+            *victim = start();
+        } else {
+            signal(victim, "STOP").await;
+            sleep(millis(random.u64(200..1000))).await;
+            signal(victim, "CONT").await;
+        }
+    }
+    broker.until_listed("crew", |listed| listed.backlog_events == 0).await;
+
+    let text = std::fs::read_to_string(lines.path()).unwrap();
+    let of = |word| {
+        let own = text.lines().filter_map(move |line| line.strip_prefix(word));
+        Vec::from_iter(own.map(|line: &str| {
+            Vec::from_iter(line.split(' ').map(|part| part.parse::<u64>().unwrap()))
+        }))
+    };
+    assert!(
+        std::collections::BTreeSet::from_iter(of("did ").iter().map(|line| line[0]))
+            .into_iter()
+            .eq(0..24_000)
+    );
+    let (mut accepted, mut last) = (of("accepted "), BTreeMap::new());
+    accepted.sort_by_key(|line| line[2]);
+    for line in &accepted {
+        let before = last.insert(line[0] % KEYS, (line[0], line[1]));
+        assert!(
+            before.is_none_or(|(number, token)| number < line[0] && token <= line[1]),
+            "{line:?} after {before:?}"
+        );
+    }
+    assert!(accepted.len() > 23_500 && !of("refused ").is_empty(), "{} accepted", accepted.len());
+}
