@@ -28,7 +28,7 @@ fn no_run_of_faults_loses_repeats_or_reorders_an_event_or_reuses_a_seq() {
 
 #[test]
 fn a_seed_replays_the_same_history() {
-    for seed in 0..10 {
+    for seed in 0..20 {
         assert!(simulate(seed, Sabotage::None) == simulate(seed, Sabotage::None), "seed {seed}");
     }
 }

@@ -199,7 +199,7 @@ impl Dealer {
 
     /// Absent members lose their events only if someone else is there to take them.
     pub fn tick(&mut self, now: Instant) {
-        if self.members.present().next().is_some() {
+        if self.members.all.values().any(|member| member.absent_until.is_none()) {
             let is_late = |member: &Member| member.absent_until.is_some_and(|until| until <= now);
             let late = self.members.all.iter().filter(|(_, member)| is_late(member));
             Vec::from_iter(late.map(|(client, _)| *client))

@@ -58,7 +58,9 @@ impl Lobby {
     }
 
     pub fn tell(&self, frame: &BrokerFrame) {
-        self.waiting.values().for_each(|guest| drop(guest.outlet.send(frame.clone())));
+        let mut guests = Vec::from_iter(self.waiting.values());
+        guests.sort_unstable_by_key(|guest| guest.arrival);
+        guests.into_iter().for_each(|guest| drop(guest.outlet.send(frame.clone())));
     }
 
     pub fn has_all_of(&self, roster: &Roster) -> bool {

@@ -76,8 +76,12 @@ impl Members {
         self.all.get_mut(&claim.client).filter(|member| member.connection == claim.connection)
     }
 
+    /// Oldest first. In the order of their random ids, a simulation would not replay.
     pub fn present(&mut self) -> impl Iterator<Item = &mut Member> {
-        self.all.values_mut().filter(|member| member.absent_until.is_none())
+        let mut present =
+            Vec::from_iter(self.all.values_mut().filter(|member| member.absent_until.is_none()));
+        present.sort_unstable_by_key(|member| member.number);
+        present.into_iter()
     }
 
     pub fn remove(&mut self, client: Id) -> Option<Member> {
