@@ -99,6 +99,20 @@ impl Bench {
         self.run_rows(work, sides.collect(), measures, rival).await
     }
 
+    /// Sides that do the work each in their own way. The second sets the targets.
+    pub async fn duel(
+        &self,
+        work: &'static str,
+        sides: Vec<Side<'_>>,
+        measures: &[Measure],
+    ) -> Result<()> {
+        let rival = Some(sides[1].label);
+        let is_in =
+            |(index, side): &(usize, Side<'_>)| *index == 0 || is_chosen(side.label, &self.against);
+        let sides = sides.into_iter().enumerate().filter(is_in).map(|(_, side)| side);
+        self.run_rows(work, sides.collect(), measures, rival).await
+    }
+
     /// Holdline beside itself. The second side sets the targets.
     pub async fn compare(
         &self,

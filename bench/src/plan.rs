@@ -10,12 +10,14 @@ use crate::contest::Broker::{self, *};
 use crate::contest::{Bench, Side};
 use crate::peers::{self, Peer};
 use crate::report::Measure;
-use crate::report::Target::{self, RatioAtLeast, RatioAtMost, Under};
+use crate::report::Target::{self, AtLeast, RatioAtLeast, RatioAtMost, Under};
 use crate::script::Shape::{self, Fleet, One, Spread};
 use crate::trials::confirmed::Confirmed;
+use crate::trials::draining::Draining;
 use crate::trials::idle::Idle;
 use crate::trials::paced::Paced;
 use crate::trials::replay::Replay;
+use crate::trials::requests::Requests;
 use crate::trials::stream::Stream;
 use crate::trials::{beside, command_line};
 
@@ -45,6 +47,8 @@ pub async fn run(bench: &Bench) -> Result<()> {
     streams(bench).await?;
     single_events(bench).await?;
     quiet_and_old(bench).await?;
+    workers(bench).await?;
+    requests(bench).await?;
     own_features(bench).await?;
     neighbours(bench).await?;
     full_log(bench).await?;
@@ -102,6 +106,63 @@ async fn quiet_and_old(bench: &Bench) -> Result<()> {
     ];
     let replay = Replay::of_gibibytes(5);
     bench.contest("Cold replay of 5 GiB", &replay, &[Holdline, JetStream], &measures).await
+}
+
+async fn workers(bench: &Bench) -> Result<()> {
+    let (plain, nats) = (&bench.holdline(), &peers::JetStream(bench.programs.nats_server.clone()));
+    let alone = Draining { events: 8 * MILLION, bytes: 128, keys: 0, members: 1, concurrency: 1 };
+    let group = Draining { events: 4 * MILLION, members: 4, ..alone };
+    for (work, trial, target) in [
+        ("Workers: one, in order", alone, AtLeast(1e6)),
+        (
+            "Workers: one, 16 at a time, 1,000 keys",
+            Draining { concurrency: 16, keys: 1000, members: 1, ..group },
+            RatioAtLeast(2.0),
+        ),
+        ("Workers: a group of four", group, RatioAtLeast(5.0)),
+        (
+            "Workers: a group of four, 1,000 keys",
+            Draining { keys: 1000, ..group },
+            RatioAtLeast(5.0),
+        ),
+        (
+            "Workers: a group of four, 4 KiB",
+            Draining { events: MILLION / 2, bytes: 4096, ..group },
+            RatioAtLeast(2.0),
+        ),
+    ] {
+        let holdline = async || trial.on_holdline(&plain.start(&bench.scratch).await?).await;
+        let fewer = Draining { events: trial.events / 10, ..trial };
+        let jetstream = async || fewer.on_jetstream(nats, &nats.start(&bench.scratch).await?).await;
+        let sides =
+            vec![Side::new(Holdline.label(), holdline), Side::new(JetStream.label(), jetstream)];
+        bench.duel(work, sides, &[measure(0, "events/s", target)]).await?;
+    }
+    Ok(())
+}
+
+async fn requests(bench: &Bench) -> Result<()> {
+    let nats = &peers::NatsCore(bench.programs.nats_server.clone());
+    for (work, callers, measures) in [
+        ("Requests, one at a time", 1, &latency(Target::None)[..]),
+        ("Requests, 64 at a time", 64, &[measure(2, "replies/s", Target::None)]),
+    ] {
+        let trial = &Requests { callers };
+        let holdline = |broker: Broker| {
+            let peer =
+                peers::Holdline { is_in_memory: broker == HoldlineInMemory, ..bench.holdline() };
+            Side::new(broker.label(), async move || {
+                trial.on_holdline(&peer.start(&bench.scratch).await?).await
+            })
+        };
+        let core = Side::new(NatsCore.label(), async || {
+            trial.on_nats(&nats.start(&bench.scratch).await?).await
+        });
+        bench
+            .duel(work, vec![holdline(Holdline), core, holdline(HoldlineInMemory)], measures)
+            .await?;
+    }
+    Ok(())
 }
 
 async fn own_features(bench: &Bench) -> Result<()> {

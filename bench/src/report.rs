@@ -28,6 +28,7 @@ pub enum Target {
     None,
     RatioAtLeast(f64),
     RatioAtMost(f64),
+    AtLeast(f64),
     Under(f64),
 }
 
@@ -59,6 +60,9 @@ impl Row {
         let (target, is_met) = match (self.measure.target, self.ratio()) {
             (Target::RatioAtLeast(least), Some(ratio)) => (format!("≥ {least}×"), ratio >= least),
             (Target::RatioAtMost(most), Some(ratio)) => (format!("≤ {most}×"), ratio <= most),
+            (Target::AtLeast(least), _) => {
+                (format!("≥ {}", Short(least)), self.figures[0].1.median >= least)
+            }
             (Target::Under(most), _) => (format!("< {most}"), self.figures[0].1.median < most),
             _ => return String::new(),
         };

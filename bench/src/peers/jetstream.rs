@@ -10,6 +10,7 @@ use std::time::Duration;
 use anyhow::{Context as _, Result};
 use async_nats::Subject;
 use async_nats::jetstream::consumer::push::{Ordered, OrderedConfig};
+use async_nats::jetstream::consumer::{PullConsumer, pull};
 use async_nats::jetstream::context::PublishAckFuture;
 use async_nats::jetstream::{self, Context, stream};
 use bytes::Bytes;
@@ -37,6 +38,11 @@ async fn context(server: &Server) -> Result<Context> {
     let mut context = jetstream::new(connect(server).await?);
     context.set_timeout(Duration::from_secs(120));
     Ok(context)
+}
+
+/// On a connection of its own.
+pub async fn pull_consumer(server: &Server, config: pull::Config) -> Result<PullConsumer> {
+    Ok(context(server).await?.create_consumer_on_stream(config, STREAM).await?)
 }
 
 impl Peer for JetStream {

@@ -1,9 +1,9 @@
 //! Each broker and its client, behind one interface.
 
 mod holdline;
-mod jetstream;
+pub mod jetstream;
 mod mosquitto;
-mod nats;
+pub mod nats;
 mod redis;
 
 use std::path::{Path, PathBuf};

@@ -28,10 +28,17 @@ pub(super) async fn start(program: &Path, scratch: &Path, more: &str) -> Result<
     .await
 }
 
-pub(super) async fn connect(server: &Server) -> Result<Client> {
+pub async fn connect(server: &Server) -> Result<Client> {
     // A client that outlived its server would go on dialling through later runs.
     let options = ConnectOptions::new().subscription_capacity(1 << 24).max_reconnects(1);
     Ok(options.connect(format!("127.0.0.1:{}", server.port)).await?)
+}
+
+pub async fn subscribe(client: &Client, filter: &str) -> Result<Subscriber> {
+    let subscriber = client.subscribe(subject(filter)).await?;
+    // A flush only writes. The answer to a request shows that the server has read this far.
+    let _no_responders = client.request("nobody", Bytes::new()).await;
+    Ok(subscriber)
 }
 
 pub(super) fn subject(topic: &str) -> String {
@@ -56,11 +63,7 @@ impl Peer for NatsCore {
     }
 
     async fn receiver(&self, server: &Server, filter: &str) -> Result<Subscriber> {
-        let client = connect(server).await?;
-        let subscriber = client.subscribe(subject(filter)).await?;
-        // A flush only writes. The answer to a request shows that the server has read this far.
-        let _no_responders = client.request("nobody", Bytes::new()).await;
-        Ok(subscriber)
+        subscribe(&connect(server).await?, filter).await
     }
 }
 

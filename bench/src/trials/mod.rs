@@ -3,9 +3,11 @@
 pub mod beside;
 pub mod command_line;
 pub mod confirmed;
+pub mod draining;
 pub mod idle;
 pub mod paced;
 pub mod replay;
+pub mod requests;
 pub mod stream;
 
 use std::path::Path;
