@@ -121,8 +121,8 @@ pub const UNREAD_REPLY_BYTES: usize = MIB;
 /// The events that a group has in memory, with its members or waiting for one.
 pub const MAX_OPEN_EVENTS: usize = 100_000;
 
-/// The separate ranges of acknowledged events under one filter: more than a group or a single holder
-/// can leave open.
+/// The separate ranges of acknowledged events under one filter: more than a group or a single
+/// holder can leave open.
 pub const MAX_STORED_RANGES: usize = 2 * MAX_OPEN_EVENTS;
 
 /// What a group reads ahead, to find keys for idle members while the first ones are busy.

@@ -73,8 +73,8 @@ pub enum Error {
     /// again, marked as possible repeats.
     #[error("some acknowledgements did not reach the broker, so those events will come again")]
     AcksUnconfirmed,
-    /// An acknowledgement or a rejection came too late, and does not count: the event had been taken
-    /// from this subscriber.
+    /// An acknowledgement or a rejection came too late, and does not count: the event had been
+    /// taken from this subscriber.
     #[error("the event was taken from this subscriber, and comes again to whoever has it now")]
     Revoked,
     /// A supervisor's shutdown reached its deadline with handlers still at work.

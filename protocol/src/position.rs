@@ -87,7 +87,8 @@ impl From<std::time::SystemTime> for UnixMillis {
 }
 
 impl From<UnixMillis> for std::time::SystemTime {
-    /// A peer may send any number. It is held to the year 9999, which every system and format takes.
+    /// A peer may send any number. It is held to the year 9999, which every system and format
+    /// takes.
     fn from(UnixMillis(millis): UnixMillis) -> Self {
         std::time::UNIX_EPOCH + std::time::Duration::from_millis(millis.min(253_402_000_000_000))
     }

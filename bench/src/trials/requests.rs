@@ -15,8 +15,8 @@ use crate::server::Server;
 const LENGTH: Duration = Duration::from_secs(2);
 const TOPIC: &str = "echo";
 
-/// Measures p50 and p99 of a round trip in microseconds, and replies a second. Each caller waits for
-/// its reply before its next request.
+/// Measures p50 and p99 of a round trip in microseconds, and replies a second. Each caller waits
+/// for its reply before its next request.
 pub struct Requests {
     pub callers: u64,
 }

@@ -52,7 +52,8 @@ pub(super) fn file(desk: &mut Desk, seat: SeatId, rejected: Rejected) -> Result<
     Ok(())
 }
 
-/// They may use the room that publishers leave, but not the last of it, which acknowledgements need.
+/// They may use the room that publishers leave, but not the last of it, which acknowledgements
+/// need.
 fn fits_on_disk(desk: &Desk, letter: &Batch) -> bool {
     let needed = (letter.bytes().len() + desk.log.journal.pending_bytes()) as u64;
     let needed = needed + RESERVE_BYTES.min(desk.config.segment_bytes()) / 2;

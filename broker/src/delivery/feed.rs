@@ -85,7 +85,8 @@ impl Feed {
         }
     }
 
-    /// Catches up with `log`, all of which is synced, and wakes the subscribers that want `batches`.
+    /// Catches up with `log`, all of which is synced, and wakes the subscribers that want
+    /// `batches`.
     pub fn extend(&self, batches: impl Iterator<Item = Stored>, log: &Log) {
         let mut live = self.live();
         let (rung, _evicted) = (live.tail.extend(batches, log.head()), live.tail.trim());

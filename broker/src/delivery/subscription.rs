@@ -199,7 +199,8 @@ impl Subscription {
         Ok(self.next_through(u64::MAX).await?.expect("the log has no end"))
     }
 
-    /// Like [`next`](Self::next), or `None` once it is past `last`, which the log must have reached.
+    /// Like [`next`](Self::next), or `None` once it is past `last`, which the log must have
+    /// reached.
     pub async fn next_through(&mut self, last: u64) -> Result<Option<Delivery>, ProtocolError> {
         loop {
             if let Some(delivery) = self.next_in_hand() {

@@ -238,17 +238,12 @@ impl Dealer {
             && let Some((client, member, waiting)) = self.members.next_in_line()
         {
             let portion = member.portion(self.queue.lanes.ready().div_ceil(waiting));
-            let seqs = self.queue.deal(member.number, portion);
+            let seqs = self.queue.lanes.choose(portion);
             let Some(&highest) = seqs.last() else { continue };
             self.dealt_through = self.dealt_through.max(highest);
             member.note_dealt(seqs.len());
-            let window = &self.queue.window;
-            window
-                .deliveries(&seqs, now)
-                .into_iter()
-                .for_each(|one| member.send(BrokerFrame::Deliver(one)));
-            let seen = seqs.iter().take_while(|seq| **seq <= self.seen_through);
-            let seen = seen.filter_map(|seq| Some((*seq, window.get(*seq)?.seen?))).collect();
+            let (deliveries, seen) = self.queue.window.give(&seqs, member.number, now);
+            deliveries.into_iter().for_each(|one| member.send(BrokerFrame::Deliver(one)));
             member.send(BrokerFrame::Dealt(Dealt { fencing_token: self.token, seen }));
             self.members.line_up(client);
         }
@@ -294,7 +289,8 @@ impl Dealer {
         for (key, weight) in settling.freed.drain(..) {
             self.queue.lanes.finish(key, weight);
         }
-        for seq in settling.taken_back.drain(..) {
+        settling.taken_back.sort_unstable();
+        for seq in settling.taken_back.drain(..).rev() {
             self.queue.window.get(seq).inspect(|entry| self.queue.lanes.put_back(seq, entry));
         }
         settling.send_answers(refusals);

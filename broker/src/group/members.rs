@@ -8,7 +8,7 @@ use holdline_protocol::limits::MAX_MEMBER_EVENTS;
 use tokio::time::Instant;
 
 use super::Outlet;
-use super::queue::Portion;
+use super::lanes::Portion;
 
 pub(super) struct Member {
     pub number: u64,

@@ -1,8 +1,8 @@
 //! Splits a named subscription's events among the members of a group.
 //!
 //! A group holds its name as one subscriber would. It reads the log into a window, deals from that,
-//! and takes back what a member gives up or dies with. A key is with one member at a time, and moves
-//! only once that member's acknowledgements are on disk.
+//! and takes back what a member gives up or dies with. A key is with one member at a time, and
+//! moves only once that member's acknowledgements are on disk.
 //!
 //! | Module | Job |
 //! |---|---|

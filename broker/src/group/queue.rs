@@ -14,14 +14,6 @@ use super::window::{Entry, Window};
 use crate::limits::PARK_AFTER;
 use crate::log::names::{Key, Settlement, Stretch};
 
-/// What one deal may hold.
-pub(super) struct Portion {
-    pub events: usize,
-    pub bytes: u64,
-    pub lanes: usize,
-    pub per_key: usize,
-}
-
 pub(super) struct Queue {
     pub window: Window,
     pub lanes: Lanes,
@@ -125,9 +117,9 @@ impl Queue {
         for key in held_up.into_keys() {
             while self.lanes.weight_of(key) > share
                 && self.parking.has_room_for(key)
-                && let Some(&seq) = self.lanes.waiting_in(key).and_then(BTreeSet::last)
+                && let Some(seq) = self.lanes.last_waiting(key)
                 // Its tries would be forgotten.
-                && self.window.get(seq).is_some_and(|one| one.seen.is_none_or(|tries| tries.failures == 0))
+                && self.window.get(seq).is_some_and(|one| !one.has_failed())
                 && seq >= self.parks_from
                 && let Some(entry) = self.close(seq)
             {
@@ -142,35 +134,6 @@ impl Queue {
 
     pub fn repack(&mut self) {
         self.window.repack(self.waiting_bytes);
-    }
-
-    /// Gives the oldest events that are free to a membership, and returns their `seq`s in order.
-    pub fn deal(&mut self, holder: u64, portion: Portion) -> Vec<u64> {
-        let (mut seqs, mut bytes) = (Vec::new(), 0);
-        for _ in 0..portion.lanes {
-            let (mut next, run_began) = (self.lanes.oldest_ready(), seqs.len());
-            while seqs.len() < portion.events
-                && bytes < portion.bytes
-                && let Some(seq) = next
-                && let Some(entry) = self.window.get_mut(seq)
-            {
-                self.lanes.take_out(seq, entry);
-                (entry.holder, bytes) = (Some(holder), bytes + entry.bytes() as u64);
-                seqs.push(seq);
-                // Behind an event that has failed, others would most likely only wait.
-                let goes_on = seqs.len() - run_began < portion.per_key
-                    && entry.seen.is_none_or(|tries| tries.failures == 0);
-                next = entry
-                    .key
-                    .filter(|_| goes_on)
-                    .and_then(|key| self.lanes.waiting_in(key)?.first().copied());
-            }
-            if seqs.len() == run_began {
-                break;
-            }
-        }
-        seqs.sort_unstable();
-        seqs
     }
 
     /// Takes an event out of the window, so that the next commit passes over it.

@@ -1,5 +1,5 @@
-//! What must be on disk before it takes effect. Without this wait, a crash of the broker could leave
-//! one key with two members, or undo an acknowledgement that a later one has built on.
+//! What must be on disk before it takes effect. Without this wait, a crash of the broker could
+//! leave one key with two members, or undo an acknowledgement that a later one has built on.
 
 use holdline_protocol::error::ErrorCode;
 use holdline_protocol::frame::{BrokerFrame, Id};

@@ -183,7 +183,8 @@ impl Task {
         Ok(reader)
     }
 
-    /// Leaves the name, unless a member is about to join and it is not `forced`. Says whether it did.
+    /// Leaves the name, unless a member is about to join and it is not `forced`. Says whether it
+    /// did.
     fn leave(&mut self, forced: bool) -> bool {
         let Some(registry) = self.registry.upgrade() else { return true };
         let mut registry = registry.lock().unwrap();

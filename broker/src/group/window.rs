@@ -16,7 +16,7 @@ use crate::limits::{BATCH_OVERHEAD_BYTES, MAX_OPEN_EVENTS, SHARED_OPEN_BYTES};
 use crate::log::names::{Key, key_of};
 
 /// About what an event takes in the window and its lane, beyond its bytes.
-const ENTRY_BYTES: usize = 192;
+pub(super) const ENTRY_BYTES: usize = 192;
 
 /// One delivery from the log, which its events share.
 pub(super) struct Chunk {
@@ -42,6 +42,17 @@ impl Chunk {
     fn pinned(self) -> Arc<Self> {
         self.pinned_bytes.fetch_add(self.bytes(), Ordering::Relaxed);
         Arc::new(self)
+    }
+
+    fn delivery(&self, slots: &[Slot], now: Instant) -> Deliver {
+        let part =
+            (slots.len() < self.batch.count() as usize).then(|| self.batch.encode_part(slots));
+        let waited = (now - self.read_at).as_millis() as u64;
+        Deliver {
+            batch: part.flatten().unwrap_or_else(|| self.batch.bytes().clone()),
+            publisher_now: self.deliver.publisher_now.map(|then| then.saturating_add(waited)),
+            ..self.deliver
+        }
     }
 
     /// A copy with only the events at these offsets, which ascend.
@@ -89,6 +100,10 @@ impl Entry {
         self.bytes() + ENTRY_BYTES
     }
 
+    pub fn has_failed(&self) -> bool {
+        self.seen.is_some_and(|tries| tries.failures > 0)
+    }
+
     pub fn read_at(&self) -> Instant {
         self.chunk.read_at
     }
@@ -127,10 +142,6 @@ impl Window {
         self.open.get(&seq)
     }
 
-    pub fn get_mut(&mut self, seq: u64) -> Option<&mut Entry> {
-        self.open.get_mut(&seq)
-    }
-
     pub fn within(&mut self, seqs: RangeInclusive<u64>) -> impl Iterator<Item = (u64, &mut Entry)> {
         self.open.range_mut(seqs).map(|(seq, entry)| (*seq, entry))
     }
@@ -163,21 +174,32 @@ impl Window {
         ranges
     }
 
-    /// The deliveries for these open events, which ascend.
-    pub fn deliveries(&self, seqs: &[u64], now: Instant) -> Vec<Deliver> {
-        let entries = Vec::from_iter(seqs.iter().map(|seq| &self.open[seq]));
-        let deliver = |own: &[&Entry]| {
-            let Chunk { deliver, batch, read_at, .. } = &*own[0].chunk;
-            let slots = || Vec::from_iter(own.iter().map(|entry| entry.slot.clone()));
-            let part = (own.len() < batch.count() as usize).then(|| batch.encode_part(&slots()));
-            let waited = (now - *read_at).as_millis() as u64;
-            Deliver {
-                batch: part.flatten().unwrap_or_else(|| batch.bytes().clone()),
-                publisher_now: deliver.publisher_now.map(|then| then.saturating_add(waited)),
-                ..*deliver
+    /// Gives these open events, which ascend, to a membership. Returns their deliveries, and what
+    /// is known of those that may have been seen.
+    pub fn give(
+        &mut self,
+        mut seqs: &[u64],
+        holder: u64,
+        now: Instant,
+    ) -> (Vec<Deliver>, Vec<(u64, Tries)>) {
+        let (mut deliveries, mut seen, mut slots) = (Vec::new(), Vec::new(), Vec::new());
+        while let Some(&first) = seqs.first() {
+            let chunk = self.open[&first].chunk.clone();
+            // Walking from one to the next is quicker than a search for each.
+            for (seq, entry) in self.open.range_mut(first..) {
+                match seqs.first() {
+                    Some(wanted) if wanted == seq && Arc::ptr_eq(&entry.chunk, &chunk) => {}
+                    Some(wanted) if wanted > seq && *wanted <= chunk.last_seq() => continue,
+                    _ => break,
+                }
+                (entry.holder, seqs) = (Some(holder), &seqs[1..]);
+                seen.extend(entry.seen.map(|tries| (*seq, tries)));
+                slots.push(entry.slot.clone());
             }
-        };
-        entries.chunk_by(|one, next| Arc::ptr_eq(&one.chunk, &next.chunk)).map(deliver).collect()
+            deliveries.push(chunk.delivery(&slots, now));
+            slots.clear();
+        }
+        (deliveries, seen)
     }
 
     /// Copies the open events out of their chunks, if those hold far more than `slack` besides.

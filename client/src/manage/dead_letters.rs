@@ -20,8 +20,8 @@ use crate::{Builder, Error, Event};
 /// Each call makes its own connections, and waits out an outage unless a
 /// [`timeout`](Builder::timeout) is set.
 ///
-/// Cancel safety: a call that is cancelled or times out may be carried out in part, and each is safe
-/// to repeat.
+/// Cancel safety: a call that is cancelled or times out may be carried out in part, and each is
+/// safe to repeat.
 ///
 /// ```no_run
 /// # async fn run() -> Result<(), holdline_client::Error> {
@@ -108,8 +108,8 @@ impl DeadLetters {
         self.run(Command::CountLetters).await
     }
 
-    /// The oldest `limit` of those that `name` has with a [`seq`](DeadLetter::seq) in `seqs`. One that
-    /// is damaged on the broker's disk is left out, and can only be discarded.
+    /// The oldest `limit` of those that `name` has with a [`seq`](DeadLetter::seq) in `seqs`. One
+    /// that is damaged on the broker's disk is left out, and can only be discarded.
     pub async fn list(
         &self,
         name: &str,

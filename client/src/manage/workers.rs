@@ -41,8 +41,8 @@ impl Workers {
         self.order(name, Order::Start).await
     }
 
-    /// Stores settings, or removes those with no value. If that changes any, the worker restarts. It
-    /// need not have run yet.
+    /// Stores settings, or removes those with no value. If that changes any, the worker restarts.
+    /// It need not have run yet.
     pub async fn set<'a>(
         &self,
         name: &str,
@@ -53,8 +53,8 @@ impl Workers {
         self.order(name, Order::Set(owned.collect())).await
     }
 
-    /// Forgets a worker's orders and settings, and its processes that are gone. Its subscription and
-    /// dead letters stay.
+    /// Forgets a worker's orders and settings, and its processes that are gone. Its subscription
+    /// and dead letters stay.
     pub async fn forget(&self, name: &str) -> Result<Vec<WorkerListing>, Error> {
         self.order(name, Order::Forget).await
     }

@@ -85,9 +85,9 @@ impl SubscriberBuilder {
         self
     }
 
-    /// Splits the [name](Self::name)'s events with every other shared subscriber that has it and the
-    /// same filters. Each event is with one of them at a time, and one with a key is handed out only
-    /// once the one before it with that key is acknowledged.
+    /// Splits the [name](Self::name)'s events with every other shared subscriber that has it and
+    /// the same filters. Each event is with one of them at a time, and one with a key is handed out
+    /// only once the one before it with that key is acknowledged.
     ///
     /// [`from`](Self::from) counts only when the name is new, and the filters cannot change.
     pub fn shared(mut self) -> Self {
@@ -95,8 +95,8 @@ impl SubscriberBuilder {
         self
     }
 
-    /// Says that this named subscriber answers [requests](crate::Requester), so that the broker takes
-    /// them for its filters while it is connected.
+    /// Says that this named subscriber answers [requests](crate::Requester), so that the broker
+    /// takes them for its filters while it is connected.
     pub fn answers_requests(mut self) -> Self {
         self.role.replies = true;
         self

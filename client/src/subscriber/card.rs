@@ -100,8 +100,8 @@ impl Card {
         self.delivered.first_seq + u64::from(self.slot.offset)
     }
 
-    pub fn key(&self) -> Option<&str> {
-        self.delivered.batch.metadata(&self.slot).key()
+    pub fn key(&self) -> Option<&[u8]> {
+        self.delivered.batch.metadata(&self.slot).key_bytes()
     }
 
     #[inline]

@@ -18,7 +18,8 @@ use super::inbox::{Asked, Inbox};
 use super::wanted::Change;
 use crate::connection::{Connection, Connector, Fault, Stopped};
 
-/// After a read of this much, the application gets its turn while the events are still in the cache.
+/// After a read of this much, the application gets its turn while the events are still in the
+/// cache.
 const TURN_BYTES: i64 = 128 * 1024;
 
 /// From the handle.

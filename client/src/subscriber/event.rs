@@ -129,8 +129,8 @@ impl Event {
         duty.fencing_token.saturating_add(self.hangs_before.into())
     }
 
-    /// Whether it has been taken from this subscriber, so that acknowledging it is in vain: its lease
-    /// or its connection has ended, or the name has moved on without it.
+    /// Whether it has been taken from this subscriber, so that acknowledging it is in vain: its
+    /// lease or its connection has ended, or the name has moved on without it.
     pub fn is_revoked(&self) -> bool {
         self.card.is_void()
     }

@@ -126,8 +126,8 @@ impl Hand {
         self.paused.keys().map(|(_, seq)| *seq)
     }
 
-    /// Ends the pauses that are due by `now`, or all. A member gives those events back to its group,
-    /// in case another can do better.
+    /// Ends the pauses that are due by `now`, or all. A member gives those events back to its
+    /// group, in case another can do better.
     pub fn end_pauses(&mut self, now: Option<Instant>) {
         while let Some(oldest) =
             self.paused.first_entry().filter(|one| now.is_none_or(|now| one.key().0 <= now))

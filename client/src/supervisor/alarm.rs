@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use holdline_protocol::position::Gap;
 
-/// Something that a worker's retries will not put right by themselves. It is also logged, and is the
-/// worker's last error.
+/// Something that a worker's retries will not put right by themselves. It is also logged, and is
+/// the worker's last error.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Alarm {

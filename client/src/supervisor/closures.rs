@@ -1,5 +1,5 @@
-//! Handlers made of closures. Each call has a clone of its closure, so an async closure can use what
-//! it has captured with no more ado.
+//! Handlers made of closures. Each call has a clone of its closure, so an async closure can use
+//! what it has captured with no more ado.
 
 use std::panic::resume_unwind;
 

@@ -24,7 +24,8 @@ impl Context {
         self.0.beat();
     }
 
-    /// Waits for `wait`, with the watchdog looking away: for a pause, or for input that may not come.
+    /// Waits for `wait`, with the watchdog looking away: for a pause, or for input that may not
+    /// come.
     ///
     /// As cancel safe as `wait`.
     pub async fn idle<T>(&self, wait: impl Future<Output = T>) -> T {
@@ -55,7 +56,8 @@ impl Context {
         self.0.crew.settings.iter().map(|(key, value)| (key.as_str(), value.as_str()))
     }
 
-    /// A publisher to the same broker, which the supervisor's workers share and its shutdown closes.
+    /// A publisher to the same broker, which the supervisor's workers share and its shutdown
+    /// closes.
     pub fn publisher(&self) -> &Publisher {
         self.0.crew.worker.hub.publisher()
     }

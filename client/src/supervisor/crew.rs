@@ -107,7 +107,8 @@ impl Crew {
                     if event.attempt() > 1 {
                         self.worker.note_retrying(Some(event.seq()));
                     }
-                    // Tokio would run the other slot next on this thread, which the handler may keep.
+                    // Tokio would run the other slot next on this thread, which the handler may
+                    // keep.
                     if events.pass_on() {
                         tokio::task::yield_now().await;
                     }

@@ -10,7 +10,8 @@ use super::AlarmKind;
 /// What a handler returns. `Ok` acknowledges its event.
 pub type Outcome = Result<(), Failure>;
 
-/// Why a handler did not finish. `?` makes one of any error or text, and the work is then tried again.
+/// Why a handler did not finish. `?` makes one of any error or text, and the work is then tried
+/// again.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Failure {
     text: String,
@@ -18,8 +19,8 @@ pub struct Failure {
 }
 
 impl Failure {
-    /// A failure that trying again would not mend. An event moves to the dead letters at once. From a
-    /// task, or from a handler's `start` or `recover`, it ends the worker as failed.
+    /// A failure that trying again would not mend. An event moves to the dead letters at once. From
+    /// a task, or from a handler's `start` or `recover`, it ends the worker as failed.
     pub fn reject(reason: impl fmt::Display) -> Self {
         Self { text: format!("{reason:#}"), is_final: true }
     }

@@ -14,13 +14,14 @@ impl WorkerHandle {
         Self(worker.status.subscribe())
     }
 
-    /// The status now. The last success may be 100 ms old, and the queue's length a probe's interval.
+    /// The status now. The last success may be 100 ms old, and the queue's length a probe's
+    /// interval.
     pub fn status(&self) -> WorkerStatus {
         self.0.borrow().clone()
     }
 
-    /// The next status that this handle has not seen; `None` once the supervisor has ended. Of several
-    /// quick changes it may see only the newest.
+    /// The next status that this handle has not seen; `None` once the supervisor has ended. Of
+    /// several quick changes it may see only the newest.
     ///
     /// Cancel safe.
     pub async fn changed(&mut self) -> Option<WorkerStatus> {

@@ -8,11 +8,11 @@ use futures_util::future::{BoxFuture, FutureExt};
 use super::{Context, Failure, Interruption, Job, Outcome};
 use crate::Event;
 
-/// A handler with state of its own, or hooks. Its `Work` is a [`Job`] for each event, or a [`Context`]
-/// for each run of a task.
+/// A handler with state of its own, or hooks. Its `Work` is a [`Job`] for each event, or a
+/// [`Context`] for each run of a task.
 ///
-/// A worker makes one for each of its slots, and a fresh one after any [`Interruption`]. The watchdog
-/// covers the hooks too.
+/// A worker makes one for each of its slots, and a fresh one after any [`Interruption`]. The
+/// watchdog covers the hooks too.
 ///
 /// ```
 /// use holdline_client::{Context, Handler, Job, Outcome};

@@ -118,8 +118,8 @@ pub struct Supervising {
 }
 
 impl SupervisorBuilder {
-    /// Calls `listener` at each [`Alarm`]. It runs on the supervisor's own thread, so it is called even
-    /// if the runtime is blocked, and must not block.
+    /// Calls `listener` at each [`Alarm`]. It runs on the supervisor's own thread, so it is called
+    /// even if the runtime is blocked, and must not block.
     pub fn on_alarm(mut self, listener: impl Fn(&Alarm) + Send + Sync + 'static) -> Self {
         self.role.on_alarm = Some(Arc::new(listener));
         self
@@ -188,8 +188,8 @@ impl Supervisor {
     }
 
     /// Stops every worker, and returns within `limit`. They take no new work, and finish what is in
-    /// hand. A handler that is still at work near the end is cancelled and then aborted, and its event
-    /// comes again. Dropping a supervisor does the same within 2 s, without waiting.
+    /// hand. A handler that is still at work near the end is cancelled and then aborted, and its
+    /// event comes again. Dropping a supervisor does the same within 2 s, without waiting.
     ///
     /// Cancel safe: the shutdown goes on.
     pub async fn shutdown(mut self, limit: Duration) -> Result<(), Error> {

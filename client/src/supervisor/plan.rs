@@ -90,8 +90,8 @@ impl<'a> WorkerBuilder<'a> {
         self
     }
 
-    /// Where its subscription begins, if that is new. The default is [`Start::Now`]: the moment that
-    /// the worker first runs.
+    /// Where its subscription begins, if that is new. The default is [`Start::Now`]: the moment
+    /// that the worker first runs.
     pub fn from(self, start: impl Into<Start>) -> Self {
         Self { subscriber: self.subscriber.from(start), ..self }
     }
@@ -102,8 +102,8 @@ impl<'a> WorkerBuilder<'a> {
         Self { is_shared: true, ..self }
     }
 
-    /// Handles up to this many events at once: 1 by default, and at most 10,000. Those with the same
-    /// key stay in order.
+    /// Handles up to this many events at once: 1 by default, and at most 10,000. Those with the
+    /// same key stay in order.
     pub fn concurrency(self, slots: usize) -> Self {
         Self { concurrency: slots, ..self }
     }
@@ -114,7 +114,8 @@ impl<'a> WorkerBuilder<'a> {
         Self { max_attempts: attempts, ..self }
     }
 
-    /// The pause after the first failure, which doubles up to `longest`: 100 ms and 30 s by default.
+    /// The pause after the first failure, which doubles up to `longest`: 100 ms and 30 s by
+    /// default.
     pub fn backoff(self, first: Duration, longest: Duration) -> Self {
         Self { backoff: (first, longest), ..self }
     }
@@ -131,8 +132,8 @@ impl<'a> WorkerBuilder<'a> {
         Self { grace, ..self }
     }
 
-    /// While this many of its handlers cannot be aborted, the worker is failed and starts no more: 4
-    /// by default.
+    /// While this many of its handlers cannot be aborted, the worker is failed and starts no more:
+    /// 4 by default.
     pub fn max_stuck(self, handlers: u32) -> Self {
         Self { max_stuck: handlers, ..self }
     }
@@ -143,8 +144,8 @@ impl<'a> WorkerBuilder<'a> {
         Self { stop_timeout: limit, ..self }
     }
 
-    /// Starts without waiting for the broker, as a poller with an outbox may want to. Until the broker
-    /// answers, it has no settings, and runs even if it has been told to stop.
+    /// Starts without waiting for the broker, as a poller with an outbox may want to. Until the
+    /// broker answers, it has no settings, and runs even if it has been told to stop.
     pub fn start_offline(self) -> Self {
         Self { starts_offline: true, ..self }
     }
@@ -165,7 +166,8 @@ impl<'a> WorkerBuilder<'a> {
         self.for_events(closures::blocking(handler))
     }
 
-    /// Starts the worker, with a [`Handler`] from `make` for each slot, and after each interruption.
+    /// Starts the worker, with a [`Handler`] from `make` for each slot, and after each
+    /// interruption.
     pub fn handle_with<H: Handler>(
         self,
         make: impl Fn() -> H + Send + Sync + 'static,

@@ -31,7 +31,8 @@ impl Routes {
         self.add(filter, closures::plain(handler))
     }
 
-    /// Adds a closure that blocks, as for [`handle_blocking`](crate::WorkerBuilder::handle_blocking).
+    /// Adds a closure that blocks, as for
+    /// [`handle_blocking`](crate::WorkerBuilder::handle_blocking).
     pub fn on_blocking(
         self,
         filter: impl Into<String>,

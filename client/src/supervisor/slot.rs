@@ -1,5 +1,5 @@
-//! What one handler shares with its supervisor. Its event is kept here, outside the handler, so that
-//! it can be taken from one that never returns.
+//! What one handler shares with its supervisor. Its event is kept here, outside the handler, so
+//! that it can be taken from one that never returns.
 
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, Weak};
@@ -53,7 +53,8 @@ pub(super) struct Sample {
 }
 
 impl Slot {
-    /// It goes on from the `pulse` of the slot before, so that the watchdog cannot take it for that.
+    /// It goes on from the `pulse` of the slot before, so that the watchdog cannot take it for
+    /// that.
     pub fn new(crew: Arc<Crew>, running: &Arc<()>, hangs_before: u32, pulse: u64) -> Self {
         Self {
             crew,

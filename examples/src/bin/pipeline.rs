@@ -1,5 +1,5 @@
-//! A poller, a handler with several steps, and dead letters. One reading hangs its handler, which the
-//! watchdog replaces, and one is nonsense, which is rejected.
+//! A poller, a handler with several steps, and dead letters. One reading hangs its handler, which
+//! the watchdog replaces, and one is nonsense, which is rejected.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};

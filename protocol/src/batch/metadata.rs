@@ -182,7 +182,15 @@ impl<'a> Metadata<'a> {
 
     /// The event's key.
     pub fn key(self) -> Option<&'a str> {
-        self.last(|field| if let Field::Key(key) = field { Some(key) } else { None })
+        str::from_utf8(self.key_bytes()?).ok()
+    }
+
+    /// The same, for those that only hash it. It decodes no other field.
+    #[inline]
+    pub fn key_bytes(mut self) -> Option<&'a [u8]> {
+        let fields =
+            std::iter::from_fn(|| varint::take(&mut self.0).zip(varint::take_bytes(&mut self.0)));
+        fields.filter(|(tag, _)| *tag == KEY).map(|(_, key)| key).last()
     }
 
     /// The event's idempotency key.

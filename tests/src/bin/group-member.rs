@@ -1,6 +1,6 @@
-//! `group-member URL`: shares the name `crew`, eight events at a time. It prints `did NUMBER` for each,
-//! and `accepted NUMBER TOKEN TIME` once the broker has its acknowledgement. `TIME` is when it took
-//! the event, in nanoseconds.
+//! `group-member URL`: shares the name `crew`, eight events at a time. It prints `did NUMBER` for
+//! each, and `accepted NUMBER TOKEN TIME` once the broker has its acknowledgement. `TIME` is when
+//! it took the event, in nanoseconds.
 
 use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};

@@ -10,11 +10,12 @@ use serde::{Deserialize, Serialize};
 use super::seq_set::SeqSet;
 use super::{Settlement, Stretch};
 
-/// The hash of an event's key, and part of the disk format. Two keys that share one only take turns.
+/// The hash of an event's key, and part of the disk format. Two keys that share one only take
+/// turns.
 pub type Key = u64;
 
 pub fn key_of(batch: &Batch, slot: &Slot) -> Option<Key> {
-    batch.metadata(slot).key().map(|key| xxhash_rust::xxh3::xxh3_64(key.as_bytes()))
+    batch.metadata(slot).key_bytes().map(xxhash_rust::xxh3::xxh3_64)
 }
 
 /// A holder acknowledges only for the filters that it has, so the events of one that it lacks,

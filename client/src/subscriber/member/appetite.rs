@@ -1,7 +1,8 @@
 //! How many events a member asks for. No I/O, no clock.
 //!
 //! It keeps about as many at hand as its application took in the last few milliseconds. A quick one
-//! thus never waits for the broker, and a slow one takes nothing that another member could start on.
+//! thus never waits for the broker, and a slow one takes nothing that another member could start
+//! on.
 
 use std::time::Duration;
 
