@@ -127,12 +127,11 @@ async fn wind_down(crew: &Crew, mut posts: JoinSet<()>) {
     worker.update(|status| status.state = WorkerState::Stopping);
     let own = shutdown.borrow().is_none().then(|| Schedule::within(worker.plan.stop_timeout));
     for (step, next) in [(Step::Finishing, &crew.cancelling), (Step::Cancelling, &crew.aborting)] {
-        Schedule::during(step, own, shutdown, async { while posts.join_next().await.is_some() {} })
-            .await;
+        Schedule::during(step, own, shutdown, all_ended(&mut posts)).await;
         next.cancel();
     }
     // Each post now gives back its event at once, unless it is waiting for the broker.
-    tokio::task::yield_now().await;
+    Schedule::during(Step::Closing, own, shutdown, all_ended(&mut posts)).await;
     posts.shutdown().await;
     if let Source::Events(events) = &crew.source {
         let closed = Schedule::during(Step::Closing, own, shutdown, events.close()).await;
@@ -140,6 +139,10 @@ async fn wind_down(crew: &Crew, mut posts: JoinSet<()>) {
             worker.hub.note_shortfall(Error::AcksUnconfirmed);
         }
     }
+}
+
+async fn all_ended(posts: &mut JoinSet<()>) {
+    while posts.join_next().await.is_some() {}
 }
 
 fn conclude(worker: &Worker, end: &End) {

@@ -4,7 +4,7 @@ use holdline_client::{ErrorCode, Start};
 use holdline_protocol::frame::{Claim, ClientFrame, Hold, Id, Subscribe};
 use holdline_protocol::group::Ranges;
 use holdline_tests::embedded::Embedded;
-use holdline_tests::numbers::{expect_no_more, next};
+use holdline_tests::numbers::{TOPIC, expect_no_more, next};
 use holdline_tests::raw::{self, hello, publish, register, stream_of};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
@@ -169,4 +169,72 @@ async fn the_batches_before_a_bad_one_are_confirmed_first() {
     raw::answer(&mut client).await;
     assert!(matches!(raw::answer(&mut client).await, BrokerFrame::Confirm(it) if it.number == 1));
     assert_eq!(raw::closing_error(&mut client).await.code, ErrorCode::MALFORMED_BATCH);
+}
+
+#[tokio::test]
+async fn members_that_talk_nonsense_never_panic_the_broker_or_wedge_their_group() {
+    use holdline_protocol::dead_letter::Rejection;
+    use holdline_protocol::frame::BrokerFrame;
+    use holdline_protocol::group::{Report, Tries, Want};
+    let (logs, broker) = (holdline_tests::logs::capture(), Embedded::memory().await);
+    let builder = holdline_client::Subscriber::builder(&broker.url).filter(TOPIC).name("crew");
+    let mut sound = builder.shared().connect().await.unwrap();
+    let publisher = broker.publisher().await;
+    for seed in 0..60 {
+        holdline_tests::workers::store_keyed(&publisher, 0..20, 16, |number| {
+            (number > 9).then_some(number % 3)
+        })
+        .await;
+        let (mut random, id) = (fastrand::Rng::with_seed(seed), Id::random());
+        let mut number =
+            || [0, u64::MAX, random.u64(..=seed * 20 + 25), random.u64(..30)][random.usize(..4)];
+        let mut tenure = 0;
+        for connection in 1..3 {
+            let (claim, share) =
+                (Claim { client: id, connection }, Some(Ranges::of(vec![number(), number()])));
+            let hold =
+                Some(Hold { name: "crew".into(), claim, stood_by_at: None, replies: false, share });
+            let mut subscribe =
+                Subscribe { filters: vec![(TOPIC.into(), None)], hold, ..Subscribe::default() };
+            subscribe.marks.tenure = tenure;
+            let mut client =
+                raw::connect(&broker.url, [hello(5000), ClientFrame::Subscribe(subscribe)]).await;
+            let BrokerFrame::Subscribed(greeting) = raw::answer(&mut client).await else {
+                panic!()
+            };
+            tenure = greeting.marks.tenure;
+            for _ in 0..4 {
+                client.send(ClientFrame::Want(Want {
+                    events: number(),
+                    bytes: number(),
+                    per_key: number() as u32,
+                }));
+                let mut ranges =
+                    || Ranges::try_from(vec![(number(), number())]).unwrap_or_default();
+                let (acked, unseen, tries) =
+                    (ranges(), ranges(), Tries { failures: number() as u32, hangs: u32::MAX });
+                let rejection =
+                    Some(Rejection { seq: number(), attempts: 0, error: "\x1b".repeat(5000) });
+                let seen = vec![(number(), tries), (number(), tries)];
+                client.send(ClientFrame::Report(Report {
+                    acked,
+                    unseen,
+                    seen,
+                    rejection,
+                    told_through: number(),
+                }));
+                while !matches!(raw::answer(&mut client).await, BrokerFrame::Acked(_)) {}
+            }
+        }
+    }
+    let drain = async {
+        loop {
+            next(&mut sound).await.ack();
+        }
+    };
+    tokio::select! {
+        _ = broker.until_listed("crew", |listed| listed.backlog_events == 0 && listed.members == 1) => {}
+        () = drain => {}
+    }
+    assert!(!logs().contains("panic"), "{}", logs());
 }

@@ -15,6 +15,7 @@ mod delivery;
 mod event_options;
 mod fan_out;
 mod giving_up;
+mod group_kills;
 mod groups;
 mod handlers;
 mod kills;

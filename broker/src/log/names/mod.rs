@@ -2,6 +2,7 @@
 
 mod backlog;
 mod change;
+mod holder;
 mod interest;
 mod named;
 mod needs;
@@ -17,8 +18,9 @@ use serde::{Deserialize, Serialize};
 
 pub use self::backlog::{Backlog, Stretch};
 pub use self::change::{Change, Settlement};
+pub use self::holder::{Membership, Roster};
 pub use self::interest::{Key, key_of};
-pub use self::named::{Loss, Membership, Named, Roster};
+pub use self::named::{Loss, Named};
 pub use self::needs::Needs;
 
 /// Never reused, so a name that is deleted and created again is another subscription.

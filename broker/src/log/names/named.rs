@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use holdline_protocol::frame::Id;
 use holdline_protocol::named::Name;
 use holdline_protocol::position::GapCause;
 use holdline_protocol::topic::Filter;
@@ -12,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::FilterId;
 use super::backlog::{Backlog, Stretch};
 use super::change::{Change, Settlement};
+use super::holder::Holder;
 use super::interest::Interest;
 use super::seq_set::SeqSet;
 
@@ -39,38 +39,6 @@ impl Loss {
     pub const fn to_retention(gap_through: u64, skip_through: u64) -> Self {
         Self { cause: GapCause::Retention, is_certain: false, gap_through, skip_through }
     }
-}
-
-/// The latest holder.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Holder {
-    pub client: Option<Id>,
-    pub tenure: u64,
-    pub lease_millis: u64,
-    pub is_present: bool,
-    /// What the holders before this tenure may have seen.
-    pub repeats_through: u64,
-    /// The same, with this one.
-    pub seen_through: u64,
-    /// The filters on which it answers requests.
-    pub replies_on: Vec<FilterId>,
-    /// If it is a group.
-    pub roster: Roster,
-}
-
-/// The members of a group. They may still have events, so they outlast the broker.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Roster {
-    pub members: BTreeMap<Id, Membership>,
-    /// Apart from what they have, no event after this was ever handed to an application.
-    pub seen_through: u64,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Membership {
-    /// A client that is dismissed and joins again gets another.
-    pub number: u64,
-    pub lease_millis: u64,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -211,29 +179,11 @@ impl Named {
                 (self.idle_expiry, self.max_backlog) = (idle_expiry, max_backlog);
             }
             Change::Held { client, tenure, lease_millis, replies_on } => {
-                let Holder { repeats_through, seen_through, .. } = self.holder;
-                let repeats_through =
-                    if tenure == self.holder.tenure { repeats_through } else { seen_through };
-                let client = Some(client);
-                let roster = std::mem::take(&mut self.holder.roster);
-                let roster = if client == self.holder.client { roster } else { Roster::default() };
+                self.holder.arrive(client, tenure, lease_millis, replies_on);
                 self.fence = self.fence.max(tenure);
-                self.holder = Holder {
-                    client,
-                    tenure,
-                    lease_millis,
-                    is_present: true,
-                    repeats_through,
-                    seen_through,
-                    replies_on,
-                    roster,
-                };
             }
             Change::Released { seen_through, is_exact } => {
-                let known =
-                    if is_exact { self.holder.repeats_through } else { self.holder.seen_through };
-                (self.holder.seen_through, self.holder.is_present) =
-                    (known.max(seen_through), false);
+                self.holder.leave(seen_through, is_exact);
                 self.idle_since = now;
             }
             Change::Acked { filters, ranges, last_event } => {
