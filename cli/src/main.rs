@@ -32,6 +32,11 @@ use std::time::Duration;
 
 use clap::{Parser, Subcommand};
 use holdline_client::DEFAULT_URL;
+use tracing_appender::non_blocking::NonBlockingBuilder;
+use tracing_subscriber::fmt::writer::BoxMakeWriter;
+
+/// Lines that wait for a full stderr. Past this they are dropped; the broker has the status.
+const MAX_QUEUED_NEWS: usize = 10_000;
 
 /// Publish and subscribe from a shell. Both ride out broker restarts and dead links.
 #[derive(Parser)]
@@ -67,8 +72,16 @@ enum Verb {
 
 fn main() -> ExitCode {
     let Arguments { url, verb } = Arguments::parse();
+    // Commands may fill stderr, and a worker's watchdog must not wait for that.
+    let (news, _flushed_on_drop) = if matches!(verb, Verb::Work(_)) {
+        let builder = NonBlockingBuilder::default().buffered_lines_limit(MAX_QUEUED_NEWS);
+        let (writer, guard) = builder.finish(io::stderr());
+        (BoxMakeWriter::new(writer), Some(guard))
+    } else {
+        (BoxMakeWriter::new(io::stderr), None)
+    };
     tracing_subscriber::fmt()
-        .with_writer(io::stderr)
+        .with_writer(news)
         .with_ansi(false)
         .with_level(false)
         .with_target(false)

@@ -34,7 +34,7 @@ impl ProcessGroup {
         ))
     }
 
-    /// The command has ended by itself, and what it left behind is its own affair.
+    /// The command has succeeded, and what it left behind is its own affair.
     pub fn leave_running(&self) {
         self.is_left.store(true, Ordering::Relaxed);
     }

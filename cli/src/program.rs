@@ -9,6 +9,7 @@ use anyhow::Context;
 use holdline_client::{Failure, Job, MAX_PAYLOAD_BYTES};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::process::Command;
+use tokio::sync::mpsc;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
@@ -25,15 +26,19 @@ const LINGER_BYTES: usize = 1024 * 1024;
 /// As much of the end of stderr as is searched for its last line.
 const LAST_WORDS_BYTES: usize = 512;
 
-pub struct Program(Vec<OsString>);
+pub struct Program {
+    words: Vec<OsString>,
+    /// Told if our stdout cannot be written.
+    broken: mpsc::Sender<io::Error>,
+}
 
 impl Program {
     /// A mistyped name would otherwise fail every event in turn.
-    pub fn find(words: &[OsString]) -> anyhow::Result<Self> {
+    pub fn find(words: &[OsString], broken: mpsc::Sender<io::Error>) -> anyhow::Result<Self> {
         which::which(&words[0]).ok().with_context(|| {
             format!("cannot run {:?}: no such program, or it is not executable", words[0])
         })?;
-        Ok(Self(words.to_vec()))
+        Ok(Self { words: words.to_vec(), broken })
     }
 
     /// With `keeps_stdout`, returns that. Otherwise it goes to ours, as stderr always does.
@@ -62,24 +67,24 @@ impl Program {
             let status = tokio::select! {
                 biased;
                 () = job.context().cancelled() => group.terminate(&mut child).await,
-                status = child.wait() => status.inspect(|_| group.leave_running()),
+                status = child.wait() => status.inspect(|status| if status.success() { group.leave_running() }),
             };
             exited.cancel();
             status
         };
         let (_, written, _, status) = tokio::join!(feed, stdout, stderr, exit);
-        // As in `holdline work ... | head`.
-        if written.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
-            job.context().complete();
+        // That is no fault of the event's, which stays as it is while `holdline work` ends.
+        if let Err(error) = written {
+            let _ = self.broken.try_send(error);
+            job.context().idle(job.context().cancelled()).await;
         }
-        written.map_err(|error| format!("cannot write to stdout: {error}"))?;
         judge(status?, &last_words).map(|()| reply)
     }
 
     fn command(&self, job: &Job) -> Command {
-        let mut command = Command::new(&self.0[0]);
+        let mut command = Command::new(&self.words[0]);
         command
-            .args(&self.0[1..])
+            .args(&self.words[1..])
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped());

@@ -3,14 +3,18 @@
 use std::ffi::OsString;
 use std::num::NonZero;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, bail};
+use anyhow::{Context, anyhow, bail};
 use holdline_client::{Job, Start, Supervisor, WorkerHandle, WorkerState};
+use tokio::sync::mpsc;
 use tracing::info;
 
-use crate::interrupt::Signals;
+use crate::interrupt::{GRACE, Signals};
 use crate::program::Program;
+
+/// `timeout` signals a process and then its group, and that is one interruption.
+const SAME_SIGNAL: Duration = Duration::from_millis(200);
 
 #[derive(clap::Args)]
 #[command(
@@ -55,7 +59,7 @@ pub struct Arguments {
     #[arg(long, value_name = "WHERE", default_value = "now", value_parser = crate::start::parse)]
     from: Start,
 
-    /// The time for running commands to finish, at Ctrl-C, SIGTERM or `holdline workers stop`
+    /// The most that stopping takes; commands still running near its end are killed
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = humantime::parse_duration)]
     stop_timeout: Duration,
 
@@ -65,7 +69,8 @@ pub struct Arguments {
 }
 
 pub async fn run(url: &str, arguments: Arguments) -> anyhow::Result<()> {
-    let program = Arc::new(Program::find(&arguments.command)?);
+    let (tell_broken, mut broken) = mpsc::channel(1);
+    let program = Arc::new(Program::find(&arguments.command, tell_broken)?);
     let (mut signals, supervisor) = (Signals::catch()?, Supervisor::start(url)?);
     let mut builder = (supervisor.worker(&arguments.name))
         .from(arguments.from)
@@ -85,29 +90,34 @@ pub async fn run(url: &str, arguments: Arguments) -> anyhow::Result<()> {
         false => builder.handle(async move |job: Job| program.run(&job, false).await.map(drop)),
     }?;
 
-    let ended = tokio::select! {
-        ended = follow(worker, &arguments.name) => ended,
+    let (ended, limit) = tokio::select! {
+        failure = follow(worker, &arguments.name) => (Err(failure), arguments.stop_timeout),
+        Some(error) = broken.recv() => (Err(error).context("cannot write to stdout"), GRACE),
         () = signals.next() => {
             info!("finishing the work in hand; interrupt again to end it now");
-            Ok(())
+            (Ok(()), arguments.stop_timeout)
+        }
+    };
+    let interrupted_again = async {
+        let began = Instant::now();
+        while began.elapsed() < SAME_SIGNAL {
+            signals.next().await;
         }
     };
     tokio::select! {
-        stopped = supervisor.shutdown(arguments.stop_timeout) => ended.and(Ok(stopped?)),
-        () = signals.next() => bail!("interrupted; the events in hand will come again"),
+        stopped = supervisor.shutdown(limit) => ended.and(stopped.map_err(Into::into)),
+        () = interrupted_again => bail!("interrupted; the events in hand will come again"),
     }
 }
 
-/// Ends when the worker has ended by itself.
-async fn follow(mut worker: WorkerHandle, name: &str) -> anyhow::Result<()> {
+/// Ends if the worker fails.
+async fn follow(mut worker: WorkerHandle, name: &str) -> anyhow::Error {
     let mut has_said_so = false;
-    loop {
-        let status = worker.changed().await.context("the supervisor has stopped")?;
+    while let Some(status) = worker.changed().await {
         match status.state {
             WorkerState::Failed => {
-                bail!(status.last_error.map(|(error, _)| error).unwrap_or_default())
+                return anyhow!(status.last_error.map(|(error, _)| error).unwrap_or_default());
             }
-            WorkerState::Stopped if status.is_complete => return Ok(()),
             WorkerState::Stopped => has_said_so = false,
             WorkerState::Running | WorkerState::Failing
                 if !status.is_standing_by && !std::mem::replace(&mut has_said_so, true) =>
@@ -117,4 +127,5 @@ async fn follow(mut worker: WorkerHandle, name: &str) -> anyhow::Result<()> {
             _ => {}
         }
     }
+    anyhow!("the supervisor has stopped")
 }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::dead_letter::{DeadLetterCount, Rejection};
 use crate::error::{ErrorCode, ProtocolError};
-use crate::group::{Dealt, Ranges, Report, Want};
+use crate::group::{Dealt, Report, Share, Want};
 use crate::limits::{DELIVERY_OVERHEAD_BYTES, MAX_BROKER_FRAME_BYTES, MAX_CLIENT_FRAME_BYTES};
 use crate::named::{Command, Name, Subscription};
 use crate::position::{Gap, Position, Start};
@@ -273,8 +273,8 @@ pub struct Hold {
     pub stood_by_at: Option<u64>,
     /// Whether it answers requests.
     pub replies: bool,
-    /// For a member of a group, the events that it still has from its last connection.
-    pub share: Option<Ranges>,
+    /// Present for a member of a group.
+    pub share: Option<Share>,
 }
 
 /// See [`ClientFrame::Ack`].

@@ -74,6 +74,33 @@ pub struct Dealt {
     pub seen: Vec<(u64, Tries)>,
 }
 
+/// An event that a member gives back after its application has had it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Returned {
+    /// The event's.
+    pub seq: u64,
+    /// With this time.
+    pub tries: Tries,
+    /// How long it is to wait before it is dealt again.
+    pub pause_millis: u32,
+}
+
+/// What a member brings from its last connection.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Share {
+    /// The events that its application has, or has acknowledged without an answer.
+    pub holding: Ranges,
+    /// Those that it has given back without an answer. Another member may have them by now.
+    pub returned: Vec<Returned>,
+}
+
+impl Share {
+    /// The highest `seq` that it names, or zero.
+    pub fn highest(&self) -> u64 {
+        self.returned.iter().map(|one| one.seq).fold(self.holding.highest(), u64::max)
+    }
+}
+
 /// What a member has done with its events.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Report {
@@ -82,7 +109,7 @@ pub struct Report {
     /// Those that it gives back, and never handed to its application.
     pub unseen: Ranges,
     /// Those that it gives back after it did.
-    pub seen: Vec<(u64, Tries)>,
+    pub seen: Vec<Returned>,
     /// One to move to the dead letters.
     pub rejection: Option<Rejection>,
     /// The last `seq` of the latest gap that its application has been told of.

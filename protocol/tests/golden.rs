@@ -6,7 +6,7 @@ use holdline_protocol::codec::{FrameDecoder, FrameEncoder};
 use holdline_protocol::dead_letter::{DeadLetterCount, Rejection};
 use holdline_protocol::error::ErrorCode;
 use holdline_protocol::frame::*;
-use holdline_protocol::group::{Dealt, Ranges, Report, Tries, Want};
+use holdline_protocol::group::{Dealt, Ranges, Report, Returned, Share, Tries, Want};
 use holdline_protocol::named::{Command, Letters, Name, Subscription};
 use holdline_protocol::position::{Epoch, Gap, GapCause, Position, Start, UnixMillis};
 use holdline_protocol::worker::*;
@@ -27,6 +27,8 @@ fn check<F: Frame + Clone + PartialEq + std::fmt::Debug>(frame: F, body: &str) {
     assert_eq!(FrameDecoder::default().decode(&mut BytesMut::from(bytes)).unwrap(), Some(frame));
 }
 
+const RETURNED: Returned =
+    Returned { seq: 6, tries: Tries { failures: 2, hangs: 1 }, pause_millis: 9 };
 const POSITION: Position = Position { epoch: Epoch(1 << 32), seq: 70_000 };
 const POSITION_HEX: &str = "fd 00 00 00 00 01 00 00 00 fc 70 11 01 00";
 
@@ -75,12 +77,15 @@ fn client_frames() {
         claim,
         stood_by_at: Some(9),
         replies: true,
-        share: Some(Ranges::of(vec![4, 5])),
+        share: Some(Share { holding: Ranges::of(vec![4, 5]), returned: vec![RETURNED] }),
     });
     let marks = Marks { told_through: 1, retained_until: 2, tenure: 3 };
     check(
         ClientFrame::Subscribe(Subscribe { marks, hold, ..Subscribe::default() }),
-        &format!("04 00 00 00 01 02 03 01 01 6e {} 02 01 09 01 01 01 04 05", hex(&[0xaa; 16])),
+        &format!(
+            "04 00 00 00 01 02 03 01 01 6e {} 02 01 09 01 01 01 04 05 01 06 02 01 09",
+            hex(&[0xaa; 16])
+        ),
     );
     check(
         ClientFrame::Ack(Ack { ranges: vec![(1, 5)], last_event: 4, rejection: None }),
@@ -208,11 +213,14 @@ fn frames_of_groups_and_dead_letters() {
     let report = Report {
         acked: Ranges::of(vec![1, 2, 4]),
         unseen: Ranges::of(vec![5]),
-        seen: seen.clone(),
+        seen: vec![RETURNED],
         rejection: Some(Rejection { seq: 7, attempts: 3, error }),
         told_through: 8,
     };
-    check(ClientFrame::Report(report), "0d 02 01 02 04 04 01 05 05 01 06 02 01 01 07 03 01 65 08");
+    check(
+        ClientFrame::Report(report),
+        "0d 02 01 02 04 04 01 05 05 01 06 02 01 09 01 07 03 01 65 08",
+    );
     check(BrokerFrame::Dealt(Dealt { fencing_token: 9, seen }), "10 09 01 06 02 01");
     let letters = || Letters { name: name(), first: 2, last: 3 };
     check(ClientFrame::Manage(Command::CountLetters), "0b 07");

@@ -9,10 +9,12 @@
 //! | [`numbers`] | A stream of numbered events, and its check |
 //! | [`topics`] | Seeded events on many topics, and their check |
 //! | [`workers`] | Watching what workers do |
+//! | [`groups`] | Members of a group |
 //! | [`logs`] | What the code under test logs |
 //! | [`simulation`] | Everything at once, on a simulated clock, network and disk |
 
 pub mod embedded;
+pub mod groups;
 pub mod logs;
 pub mod numbers;
 pub mod process;

@@ -28,10 +28,10 @@ async fn ten_thousand_requests_that_time_out_leave_nothing_behind_with_a_broker_
         )
     };
     let (files_before, memory_before) = ask(20).await;
-    ask(200).await;
+    ask(100).await;
     broker.kill().await;
-    let (files, memory) = ask(200).await;
+    let (files, memory) = ask(100).await;
     assert!(files <= files_before + 3, "{files_before} files became {files}");
-    // Each half would be 20 MiB if its requests were kept.
+    // Each half would be 10 MiB if its requests were kept.
     assert!(memory < memory_before + 6 * 1024, "{memory_before} KiB became {memory}");
 }

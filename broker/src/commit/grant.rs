@@ -31,6 +31,7 @@ pub struct Grant {
     pub loss: Arc<Mutex<Loss>>,
     pub marks: Marks,
     pub repeats_through: u64,
+    pub sends_expired: bool,
     /// If it is a group.
     pub legacy: Option<Legacy>,
 }
@@ -146,6 +147,7 @@ pub(super) fn grant(log: &mut Log, id: NameId, application: &Application) -> Gra
         filters,
         retries,
         needs: needs.into(),
+        sends_expired: false,
         legacy,
         loss: Arc::new(Mutex::new(named.loss)),
         marks: Marks {

@@ -28,9 +28,12 @@ pub(super) fn file(desk: &mut Desk, seat: SeatId, rejected: Rejected) -> Result<
     let (name, seq, filters) = (named.name.clone(), rejection.seq, acked_filters(named, own));
     let event = event.ok_or(ErrorCode::EVENT_GONE)?;
     let (slot, topic) = (event.slots().next().ok_or(ErrorCode::EVENT_GONE)?, event.topic_at(0));
-    let mut matching = named.interests.values().filter(|one| one.filter.matches(topic));
-    // The rejection was sent again, after its answer was lost.
-    if matching.any(|one| one.has_done(seq, || key_of(&event, &slot))) {
+    let covered =
+        filters.iter().filter(|(_, from)| *from <= seq).map(|(id, _)| &named.interests[id]);
+    // A filing acknowledges for them all. So this one was sent again, after its answer was lost.
+    if covered.map(|one| one.has_done(seq, || key_of(&event, &slot))).reduce(|all, one| all && one)
+        == Some(true)
+    {
         return Ok(());
     }
     let wrap = |event: &Batch| {

@@ -132,7 +132,9 @@ fn give_order(
     let mut orders = worker.map(|worker| worker.orders.clone()).unwrap_or_default();
     let had_orders = worker.is_some_and(Worker::has_orders);
     match (order, worker) {
-        (Order::Set(pairs), _) => {
+        (Order::Set(pairs), known)
+            if known.is_some() || pairs.iter().any(|(_, value)| value.is_some()) =>
+        {
             for (key, value) in pairs {
                 check_setting(&key, value.as_deref())?;
                 orders.settings.remove(&key);
@@ -145,7 +147,7 @@ fn give_order(
                 return Err(ErrorCode::INVALID_SETTING.because(detail));
             }
         }
-        (_, None) => return Err(ErrorCode::NO_SUCH_WORKER.because(name)),
+        (_, None) | (Order::Set(_), _) => return Err(ErrorCode::NO_SUCH_WORKER.because(name)),
         (Order::Start, _) => orders.is_stopped = false,
         (Order::Stop, _) => orders.is_stopped = true,
         (Order::Forget, Some(worker)) => {
@@ -159,7 +161,8 @@ fn give_order(
     if !had_orders && !make_room(desk, is_present) {
         return Err(ErrorCode::TOO_MANY_WORKERS.because("forget those that are not used"));
     }
-    orders.revision += 1;
+    // By the clock, so that it also grows across a `forget`.
+    orders.revision = desk.log.wall().max(orders.revision + 1);
     change(&mut desk.log, name, WorkerChange::Ordered(orders));
     Ok(())
 }

@@ -69,7 +69,7 @@ impl Subscription {
         let Grant { from, retained, scan_from, filters, retries, needs, loss, marks, .. } = grant;
         let filters = filters.into_iter().map(|(filter, since)| (filter, Some(since)));
         let filters = filters.chain([(retries.clone(), Some(0))]).collect();
-        let scope = Scope::Named { needs, loss, retries };
+        let scope = Scope::Named { needs, loss, retries, sends_expired: grant.sends_expired };
         let (this, mut subscribed) =
             Self::new(feed, Opening { from, retained, scan_from, filters, scope, marks })?;
         subscribed.since.pop();

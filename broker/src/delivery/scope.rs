@@ -23,7 +23,7 @@ pub(super) enum Scope {
         loss: Option<Loss>,
     },
     /// All that a named subscription still needs, whatever retention has given up.
-    Named { needs: Arc<Needs>, loss: Arc<Mutex<Loss>>, retries: Filter },
+    Named { needs: Arc<Needs>, loss: Arc<Mutex<Loss>>, retries: Filter, sends_expired: bool },
 }
 
 impl Scope {
@@ -72,6 +72,10 @@ impl Scope {
             }
             _ => seq,
         }
+    }
+
+    pub fn sends_expired(&self) -> bool {
+        matches!(self, Self::Named { sends_expired: true, .. })
     }
 
     /// The event inside `batch`, if that is a retry for this subscription.

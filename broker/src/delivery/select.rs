@@ -46,12 +46,14 @@ pub(super) fn select(
         .fields()
         .time_to_live()
         .then(|| unix_millis(wall_clock()).wrapping_add_signed(stamp.skew));
-    let has_expired = |slot: &Slot| publisher_now.is_some_and(|now| batch.has_expired(slot, now));
+    let expires_by =
+        publisher_now.filter(|_| !filtering.is_some_and(|(_, scope)| scope.sends_expired()));
+    let has_expired = |slot: &Slot| expires_by.is_some_and(|now| batch.has_expired(slot, now));
 
     let is_whole = wanted.len() == batch.topics().len()
         && wanted.iter().fold(from, |most, (_, lowest)| most.max(*lowest)) <= first_seq
         && needs.is_none()
-        && (publisher_now.is_none() || !batch.slots().any(|slot| has_expired(&slot)));
+        && (expires_by.is_none() || !batch.slots().any(|slot| has_expired(&slot)));
     let (bytes, expired) = if is_whole {
         (Some(batch.bytes().clone()), 0)
     } else {

@@ -1,8 +1,10 @@
 //! Who has which events. No I/O, no clock.
 
+use std::time::Duration;
+
 use holdline_protocol::error::{ErrorCode, ProtocolError};
 use holdline_protocol::frame::{BrokerFrame, Claim, Id, Marks, Subscribed};
-use holdline_protocol::group::{Dealt, Ranges, Report};
+use holdline_protocol::group::{Dealt, Ranges, Report, Returned};
 use holdline_protocol::position::{Gap, Position};
 use tokio::time::Instant;
 
@@ -62,13 +64,17 @@ impl Dealer {
     /// Gives a member from before this run the events that it says it has.
     pub fn restore(&mut self, claim: Claim, join: Join, outlet: Outlet) {
         let (Queue { window, lanes, .. }, mut held) = (&mut self.queue, 0);
-        for seqs in join.holding.iter() {
+        for seqs in join.share.holding.iter() {
             for (_, entry) in window.within(seqs).filter(|(seq, entry)| lanes.take_out(*seq, entry))
             {
                 (entry.holder, held) = (Some(join.membership), held + 1);
             }
         }
-        self.dealt_through = self.dealt_through.max(join.holding.highest());
+        for Returned { seq, tries, .. } in join.share.returned.iter().copied() {
+            window.within(seq..=seq).for_each(|(_, entry)| entry.seen = Some(tries));
+            self.seen_through = self.seen_through.max(seq);
+        }
+        self.dealt_through = self.dealt_through.max(join.share.highest());
         self.greet(claim, &join, Member::new(join.membership, claim.connection, outlet, held));
     }
 
@@ -95,7 +101,8 @@ impl Dealer {
         if old.is_some_and(|old| join.continues(old.number))
             && let Some(old) = self.members.remove(claim.client)
         {
-            let held = old.held - self.take_back_all(&old, &join.holding, false);
+            let returned = self.take_back_seen(old.number, &join.share.returned);
+            let held = old.held - returned - self.take_back_all(&old, &join.share.holding, false);
             return self.greet(
                 claim,
                 &join,
@@ -148,16 +155,16 @@ impl Dealer {
                 member.held -= 1;
             }
         }
-        let seen = report.seen.into_iter().map(|(seq, tries)| (seq..=seq, Some(tries)));
-        for (seqs, tries) in seen.chain(report.unseen.iter().map(|seqs| (seqs, None))) {
+        for seqs in report.unseen.iter() {
             for (seq, entry) in self.queue.window.within(seqs).filter(|(_, one)| one.holder == own)
             {
-                entry.seen = tries.or(entry.seen);
-                self.seen_through = self.seen_through.max(tries.map_or(0, |_| seq));
-                next.take_back(seq, entry);
+                next.take_back(seq, entry, Duration::ZERO);
                 member.held -= 1;
             }
         }
+        let number = member.number;
+        let returned = self.take_back_seen(number, &report.seen);
+        self.members.by_claim(claim).into_iter().for_each(|member| member.held -= returned);
         if self.untold_gap.take_if(|gap| gap.last == report.told_through).is_some() {
             self.commit_at = 0;
         }
@@ -171,6 +178,20 @@ impl Dealer {
         }
     }
 
+    /// Says how many of them this membership had.
+    fn take_back_seen(&mut self, number: u64, returned: &[Returned]) -> usize {
+        let before = self.next.taken_back.len();
+        for Returned { seq, tries, pause_millis } in returned.iter().copied() {
+            if let Some((_, entry)) =
+                self.queue.window.within(seq..=seq).find(|(_, one)| one.holder == Some(number))
+            {
+                (entry.seen, self.seen_through) = (Some(tries), self.seen_through.max(seq));
+                self.next.take_back(seq, entry, Duration::from_millis(pause_millis.into()));
+            }
+        }
+        self.next.taken_back.len() - before
+    }
+
     /// Says how many.
     fn take_back_all(&mut self, member: &Member, except: &Ranges, may_be_seen: bool) -> usize {
         let before = self.next.taken_back.len();
@@ -180,7 +201,7 @@ impl Dealer {
                     entry.seen.get_or_insert_default();
                     self.seen_through = self.seen_through.max(seq);
                 }
-                self.next.take_back(seq, entry);
+                self.next.take_back(seq, entry, Duration::ZERO);
             }
         }
         self.next.taken_back.len() - before
@@ -233,6 +254,7 @@ impl Dealer {
 
     /// Spreads the events that are free over the members that are ready.
     pub fn deal(&mut self, now: Instant) {
+        self.queue.end_pauses(now);
         while self.queue.lanes.ready() > 0
             && !self.is_reopening()
             && let Some((client, member, waiting)) = self.members.next_in_line()
@@ -274,7 +296,7 @@ impl Dealer {
         Some((settlement, rejected))
     }
 
-    pub fn end_commit(&mut self, refusals: &[Option<ErrorCode>]) {
+    pub fn end_commit(&mut self, refusals: &[Option<ErrorCode>], now: Instant) {
         let Some(Commit { mut settling, rejected, token, .. }) = self.committing.take() else {
             return;
         };
@@ -290,8 +312,8 @@ impl Dealer {
             self.queue.lanes.finish(key, weight);
         }
         settling.taken_back.sort_unstable();
-        for seq in settling.taken_back.drain(..).rev() {
-            self.queue.window.get(seq).inspect(|entry| self.queue.lanes.put_back(seq, entry));
+        for (seq, pause) in settling.taken_back.drain(..).rev() {
+            self.queue.put_back(seq, (!pause.is_zero()).then(|| now + pause));
         }
         settling.send_answers(refusals);
     }

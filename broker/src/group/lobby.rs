@@ -69,14 +69,14 @@ impl Lobby {
 
     /// The highest `seq` that a member says it has.
     pub fn highest_claimed(&self) -> u64 {
-        self.waiting.values().map(|guest| guest.join.holding.highest()).max().unwrap_or(0)
+        self.waiting.values().map(|guest| guest.join.share.highest()).max().unwrap_or(0)
     }
 
     /// Whether this client is back as the member that it was, with claims that can be checked.
     pub fn is_back(&self, roster: &Roster, client: &Id, read_through: u64) -> bool {
         let both = self.waiting.get(client).zip(roster.members.get(client));
         both.is_some_and(|(Guest { join, .. }, old)| {
-            join.continues(old.number) && join.holding.highest() <= read_through
+            join.continues(old.number) && join.share.highest() <= read_through
         })
     }
 

@@ -30,7 +30,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use holdline_protocol::frame::{BrokerFrame, Claim};
-use holdline_protocol::group::{Ranges, Report, Want};
+use holdline_protocol::group::{Report, Share, Want};
 use holdline_protocol::named::Name;
 use holdline_protocol::topic::Filter;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
@@ -58,7 +58,7 @@ pub struct Join {
     pub origin: Origin,
     /// The membership that it had, or zero; and the events that it has from that.
     pub membership: u64,
-    pub holding: Ranges,
+    pub share: Share,
 }
 
 pub enum Request {

@@ -12,6 +12,14 @@ struct Parked {
     stretch: Stretch,
     /// Set when its lane is half empty and until it is full, so that reads come in runs.
     is_refilling: bool,
+    /// What was left in its lane when the rest was parked. Until that moves, nothing is read back.
+    resting_weight: usize,
+}
+
+impl Parked {
+    fn new(stretch: Stretch) -> Self {
+        Self { stretch, is_refilling: false, resting_weight: usize::MAX }
+    }
 }
 
 pub(super) struct Parking {
@@ -24,7 +32,7 @@ pub(super) struct Parking {
 
 impl Parking {
     pub fn new(stretches: BTreeMap<Key, Stretch>, room: usize) -> Self {
-        let parked = |(key, stretch)| (key, Parked { stretch, is_refilling: false });
+        let parked = |(key, stretch)| (key, Parked::new(stretch));
         Self {
             changed: stretches.keys().copied().collect(),
             keys: stretches.into_iter().map(parked).collect(),
@@ -51,10 +59,27 @@ impl Parking {
 
     /// Parks an event that lies before or after all the others of its key that are parked.
     pub fn park(&mut self, key: Key, seq: u64, bytes: usize) {
-        let new = Parked { stretch: Stretch::default(), is_refilling: false };
+        let new = Parked::new(Stretch::default());
         let event = Stretch { first: seq, last: seq, events: 1, bytes: bytes as u64 };
         self.keys.entry(key).or_insert(new).stretch.join(&event);
         self.changed.insert(key);
+    }
+
+    pub fn rest(&mut self, key: Key, weight: usize) {
+        self.keys
+            .entry(key)
+            .and_modify(|one| (one.resting_weight, one.is_refilling) = (weight, false));
+    }
+
+    pub fn is_refilling(&self, key: Key) -> bool {
+        self.keys.get(&key).is_some_and(|one| one.is_refilling)
+    }
+
+    pub fn give_up_through(&mut self, last: u64) {
+        self.changed.extend(
+            self.keys.iter().filter(|(_, one)| one.stretch.first <= last).map(|(key, _)| *key),
+        );
+        self.keys.retain(|_, one| one.stretch.keep_within(&(last + 1..u64::MAX)));
     }
 
     /// Parks a new event if it must queue behind parked ones, and says whether it does.
@@ -71,7 +96,8 @@ impl Parking {
         let share = self.share(0);
         let refilling = self.keys.iter_mut().filter_map(|(key, parked)| {
             let weight = lanes.weight_of(*key);
-            parked.is_refilling = weight <= share / 2 || (parked.is_refilling && weight < share);
+            let is_low = weight <= share / 2 && (weight < parked.resting_weight || weight == 0);
+            parked.is_refilling = is_low || (parked.is_refilling && weight < share);
             parked.is_refilling.then_some((parked.stretch.first, parked.stretch.last))
         });
         let (first, last) =
@@ -87,8 +113,8 @@ impl Parking {
 
     /// The next parked event of this key is in memory again.
     pub fn unpark(&mut self, key: Key, seq: u64, bytes: usize) {
-        self.keys.entry(key).and_modify(|Parked { stretch, .. }| {
-            stretch.first = seq + 1;
+        self.keys.entry(key).and_modify(|Parked { stretch, resting_weight, .. }| {
+            (stretch.first, *resting_weight) = (seq + 1, usize::MAX);
             stretch.events = stretch.events.saturating_sub(1).max(1);
             stretch.bytes = stretch.bytes.saturating_sub(bytes as u64);
         });

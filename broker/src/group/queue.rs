@@ -18,6 +18,9 @@ pub(super) struct Queue {
     pub window: Window,
     pub lanes: Lanes,
     parking: Parking,
+    /// Events that have failed, by when they are due again. They are here and not with a member, so
+    /// that they use none of its room.
+    paused: BTreeSet<(Instant, u64)>,
     /// Every event up to here is open, parked or finished.
     pub read_through: u64,
     waiting_bytes: usize,
@@ -41,6 +44,7 @@ impl Queue {
             window: Window::default(),
             lanes: Lanes::default(),
             parking: Parking::new(parked, waiting_bytes / 2),
+            paused: BTreeSet::new(),
             read_through: from - 1,
             waiting_bytes,
             parks_from,
@@ -87,7 +91,7 @@ impl Queue {
             let is_due =
                 |key: &Key| seq <= self.read_through && self.parking.is_next(*key, seq, from);
             let Some(key) = entry.key.filter(is_due) else { continue };
-            if self.lanes.weight_of(key) >= share {
+            if self.lanes.weight_of(key) >= share || !self.parking.is_refilling(key) {
                 full.insert(key);
                 continue;
             }
@@ -104,6 +108,12 @@ impl Queue {
     pub fn pass_parked(&mut self, seqs: RangeInclusive<u64>) -> u64 {
         self.parking.pass(*seqs.start()..=self.read_through.min(*seqs.end()), &BTreeSet::new());
         *seqs.end()
+    }
+
+    /// The subscription has given up all up to `last`, which is returned.
+    pub fn give_up_parked(&mut self, last: u64) -> u64 {
+        self.parking.give_up_through(last);
+        last
     }
 
     /// Parks most of each lane that has been closed to its events for a while.
@@ -126,9 +136,32 @@ impl Queue {
                 self.lanes.take_out(seq, &entry);
                 self.lanes.finish(key, entry.weight());
                 self.parking.park(key, seq, entry.bytes());
+                self.parking.rest(key, self.lanes.weight_of(key));
                 self.parked_seen_through =
                     self.parked_seen_through.max(entry.seen.map_or(0, |_| seq));
             }
+        }
+    }
+
+    /// An event that was out waits for a member again, at once or when it is `due`.
+    pub fn put_back(&mut self, seq: u64, due: Option<Instant>) {
+        match (due, self.window.get(seq)) {
+            (Some(due), _) => _ = self.paused.insert((due, seq)),
+            (None, Some(entry)) => self.lanes.put_back(seq, entry),
+            // Its rejection was still on its way.
+            (None, None) => {}
+        }
+    }
+
+    pub fn next_due(&self) -> Option<Instant> {
+        self.paused.first().map(|(due, _)| *due)
+    }
+
+    pub fn end_pauses(&mut self, now: Instant) {
+        while let Some((_, seq)) =
+            self.next_due().filter(|due| *due <= now).and_then(|_| self.paused.pop_first())
+        {
+            self.put_back(seq, None);
         }
     }
 

@@ -38,7 +38,15 @@ impl Reader {
         with_parked: Arc<Needs>,
     ) -> Result<(Self, Subscribed), ProtocolError> {
         let (first, subscribed) = Subscription::granted(feed.clone(), grant.clone())?;
-        let grant = Grant { needs: with_parked, retained: Vec::new(), legacy: None, ..grant };
+        // It could not tell whose expired events it had left out, so members count those
+        // themselves.
+        let grant = Grant {
+            needs: with_parked,
+            sends_expired: true,
+            retained: Vec::new(),
+            legacy: None,
+            ..grant
+        };
         Ok((Self { feed, first, second: None, grant }, subscribed))
     }
 
@@ -135,9 +143,7 @@ impl Reader {
                     Some(Delivery::Events(deliver)) => {
                         dealer.queue.readmit(from, deliver, Instant::now())?
                     }
-                    Some(Delivery::Passed { through, .. }) => {
-                        dealer.queue.pass_parked(from..=through)
-                    }
+                    Some(Delivery::Passed { through, .. }) => dealer.queue.give_up_parked(through),
                     _ => dealer.queue.pass_parked(from..=last),
                 };
                 // Beyond the first reader, it has passed events that may yet be parked.

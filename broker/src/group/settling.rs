@@ -1,6 +1,8 @@
 //! What must be on disk before it takes effect. Without this wait, a crash of the broker could
 //! leave one key with two members, or undo an acknowledgement that a later one has built on.
 
+use std::time::Duration;
+
 use holdline_protocol::error::ErrorCode;
 use holdline_protocol::frame::{BrokerFrame, Id};
 
@@ -14,8 +16,8 @@ pub(super) struct Settling {
     pub last_event: u64,
     /// The key and weight of each event that is finished.
     pub freed: Vec<(Key, usize)>,
-    /// Events that will wait for a member again.
-    pub taken_back: Vec<u64>,
+    /// Events that will wait for a member again, each after its pause.
+    pub taken_back: Vec<(u64, Duration)>,
     /// Whether an application may still be at work on one of those.
     pub needs_new_token: bool,
     pub rejected: Vec<Rejected>,
@@ -34,10 +36,10 @@ impl Settling {
         self.freed.extend(entry.key.map(|key| (key, entry.weight())));
     }
 
-    pub fn take_back(&mut self, seq: u64, entry: &mut Entry) {
+    pub fn take_back(&mut self, seq: u64, entry: &mut Entry, pause: Duration) {
         entry.holder = None;
         self.needs_new_token |= entry.seen.is_some();
-        self.taken_back.push(seq);
+        self.taken_back.push((seq, pause));
     }
 
     pub fn answer(&mut self, outlet: &Outlet, frame: BrokerFrame) {

@@ -3,6 +3,7 @@
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use holdline_protocol::control;
 use holdline_protocol::error::{ErrorCode, ProtocolError};
 use holdline_protocol::frame::{BrokerFrame, Claim, Id, Marks};
@@ -113,10 +114,11 @@ impl Task {
                 return Err(End::Deserted);
             }
             let dealer = self.dealer.as_mut().expect("it has taken over");
+            let next_due = dealer.queue.next_due();
             tokio::select! {
                 biased;
                 notice = self.seat.notices.recv() => match notice {
-                    Some(Notice::Acked(refusals)) => dealer.end_commit(&refusals),
+                    Some(Notice::Acked(refusals)) => dealer.end_commit(&refusals, Instant::now()),
                     other => return Err(dismissal(other)),
                 },
                 now = ticks.tick() => {
@@ -132,6 +134,7 @@ impl Task {
                         }
                     }
                 }
+                Some(()) = OptionFuture::from(next_due.map(sleep_until)) => {}
                 found = reader.next(dealer) => reader.take_run(found?, dealer)?,
             }
         }

@@ -47,10 +47,10 @@ pub(super) async fn serve(
         with_progress(link, dead_after, resolve(&context.feed, &context.intake, start)).await??;
     let mut holder = None;
     let (subscription, subscribed) = match hold {
-        Some(Hold { name, claim, replies, share: Some(holding), .. }) => {
+        Some(Hold { name, claim, replies, share: Some(share), .. }) => {
             let filters = filters.into_iter().map(|(filter, _)| filter).collect();
             let terms = Terms { name: name.try_into()?, filters, replies };
-            let join = Join { lease: dead_after, origin, membership: marks.tenure, holding };
+            let join = Join { lease: dead_after, origin, membership: marks.tenure, share };
             return member::serve(link, context, terms, claim, join).await;
         }
         Some(hold) => {

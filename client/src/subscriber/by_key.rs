@@ -10,7 +10,7 @@ use super::hand::SharedHand;
 
 pub(super) struct ByKey {
     pub hand: SharedHand,
-    /// Ends the next pause. A member's driver does that instead.
+    /// Ends the next pause. A member has none.
     pause: Option<Pin<Box<Sleep>>>,
 }
 
@@ -33,7 +33,7 @@ impl ByKey {
             if pause.as_mut().poll(context).is_pending() {
                 break;
             }
-            hand.end_pauses(Some(due));
+            hand.end_next_pause();
         }
         ready!(hand.poll_certain(context));
         match hand.take(context.waker()) {

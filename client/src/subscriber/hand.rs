@@ -5,6 +5,7 @@ use std::hash::BuildHasher;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::{Context, Poll, Waker};
+use std::time::Duration;
 
 use hashbrown::HashMap;
 use hashbrown::hash_map::Entry;
@@ -15,12 +16,9 @@ use super::card::Card;
 use super::member::Ledger;
 use super::tenure::Tenure;
 
-/// The batches that events behind busy keys may keep in memory; and the same for events that wait
-/// to be tried again. Past either, no more are taken until some are done.
+/// The batches that events may keep in memory while they wait for their key, or to be tried again.
+/// Past this, no more are taken until some are done.
 const MAX_KEPT_BYTES: usize = 64 * 1024 * 1024;
-
-/// When this many events are failing, the fault is hardly theirs.
-const MAX_PAUSED_EVENTS: usize = 1024;
 
 #[derive(Clone)]
 pub(super) struct SharedHand(Arc<Mutex<Hand>>);
@@ -42,12 +40,11 @@ pub(super) struct Hand {
     ready: VecDeque<Card>,
     /// By the hash of each key that has an event ready, out or paused: those behind it.
     lanes: HashMap<u64, VecDeque<Card>>,
-    /// Those ready or behind another, and the size of their batches.
+    /// Those ready, paused or behind another, and the size of their batches.
     pub waiting: usize,
     pub waiting_bytes: usize,
     /// By when they are due, and `seq`.
     paused: BTreeMap<(Instant, u64), Card>,
-    paused_bytes: usize,
     waker: Option<Waker>,
     is_closed: bool,
     /// For a member of a group.
@@ -108,52 +105,33 @@ impl Hand {
         }
     }
 
-    /// An event that was out is to come again. Its key stays busy.
-    pub fn pause(&mut self, card: Card, due: Instant) {
-        if !card.is_void() && !self.is_closed {
-            self.ledger.iter_mut().for_each(|ledger| ledger.note_paused(card.seq()));
-            self.paused_bytes += card.delivered.batch.bytes().len();
-            self.paused.insert((due, card.seq()), card);
-            self.wake();
+    /// An event that was out is to come again after `pause`, and its key waits for it. A member
+    /// gives it back to its group, in case another can do better.
+    pub fn pause(&mut self, card: Card, pause: Duration, now: Instant) {
+        if card.is_void() || self.is_closed {
+            return;
         }
+        let key = self.hash_of(&card);
+        if let Some(ledger) = &mut self.ledger {
+            ledger.note_returned(&card, pause);
+            let behind = key.and_then(|key| self.lanes.remove(&key));
+            return self.give_back(behind.into_iter().flatten());
+        }
+        self.note_waiting(&card);
+        self.paused.insert((now + pause, card.seq()), card);
+        self.wake();
     }
 
     pub fn next_due(&self) -> Option<Instant> {
         self.paused.first_key_value().map(|((due, _), _)| *due)
     }
 
-    pub fn paused_seqs(&self) -> impl Iterator<Item = u64> {
-        self.paused.keys().map(|(_, seq)| *seq)
-    }
-
-    /// Ends the pauses that are due by `now`, or all. A member gives those events back to its
-    /// group, in case another can do better.
-    pub fn end_pauses(&mut self, now: Option<Instant>) {
-        while let Some(oldest) =
-            self.paused.first_entry().filter(|one| now.is_none_or(|now| one.key().0 <= now))
-        {
-            let card = oldest.remove();
-            let key = self.hash_of(&card);
-            self.paused_bytes -= card.delivered.batch.bytes().len();
-            let Some(ledger) = &mut self.ledger else {
-                self.note_waiting(&card);
-                self.ready.push_front(card);
-                continue;
-            };
-            ledger.seen.push((card.seq(), card.before.unwrap_or_default()));
-            let behind = key.and_then(|key| self.lanes.remove(&key));
-            self.give_back(behind.into_iter().flatten());
-        }
-    }
-
-    pub fn is_failing_widely(&self) -> bool {
-        self.paused.len() >= MAX_PAUSED_EVENTS || self.paused_bytes >= MAX_KEPT_BYTES
+    pub fn end_next_pause(&mut self) {
+        self.paused.pop_first().into_iter().for_each(|(_, card)| self.ready.push_front(card));
     }
 
     pub fn is_full(&self) -> bool {
-        self.is_failing_widely()
-            || self.waiting >= MAX_ACKED_RANGES
-            || self.waiting_bytes >= MAX_KEPT_BYTES
+        self.waiting >= MAX_ACKED_RANGES || self.waiting_bytes >= MAX_KEPT_BYTES
     }
 
     /// When the event that has waited longest arrived.

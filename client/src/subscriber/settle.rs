@@ -113,11 +113,10 @@ impl Event {
         let Some(duty) = self.card.delivered.duty.as_ref().filter(|_| is_due) else { return };
         let tries = self.card.before.unwrap_or_default();
         let before = Some(Tries { failures: tries.failures.saturating_add(failures), ..tries });
-        let (card, due) =
-            (Card { before, ..self.card.clone() }, Instant::now() + pause.min(LONGEST_WAIT));
+        let (card, pause) = (Card { before, ..self.card.clone() }, pause.min(LONGEST_WAIT));
         match &duty.home {
-            Home::InOrder(returns) => returns.put(card, due),
-            Home::ByKey(hand) => hand.lock().pause(card, due),
+            Home::InOrder(returns) => returns.put(card, Instant::now() + pause),
+            Home::ByKey(hand) => hand.lock().pause(card, pause, Instant::now()),
         }
     }
 

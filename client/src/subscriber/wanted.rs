@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use holdline_protocol::frame::{Claim, ClientFrame, Hold, Marks, Subscribe};
-use holdline_protocol::group::Ranges;
+use holdline_protocol::group::Share;
 use holdline_protocol::named::Name;
 use holdline_protocol::position::Start;
 use holdline_protocol::topic::Filter;
@@ -35,7 +35,7 @@ pub(super) struct Wanted {
 
 impl Wanted {
     /// `share` is for a member of a group.
-    pub fn subscribe(&mut self, claim: Claim, share: Option<Ranges>) -> ClientFrame {
+    pub fn subscribe(&mut self, claim: Claim, share: Option<Share>) -> ClientFrame {
         self.debt = (-self.credit).max(0) as u32;
         let stood_by_at = self.stood_by_at;
         ClientFrame::Subscribe(Subscribe {

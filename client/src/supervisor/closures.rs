@@ -4,9 +4,7 @@
 use std::panic::resume_unwind;
 
 use bytes::Bytes;
-use holdline_protocol::dead_letter::{ERROR_HEADER, shorten};
 use tokio::task::{JoinError, spawn_blocking};
-use tracing::warn;
 
 use super::handler::{Factory, Work, factory};
 use super::{Failure, Handler, Job, Outcome};
@@ -44,7 +42,7 @@ pub(super) fn blocking(
     })
 }
 
-/// A requester is waiting, so it is told of a failure, and the request is not tried again.
+/// A requester is waiting, so every failure is final, and it is told.
 pub(super) fn replying<Reply: Into<Bytes>, Done: Future<Output = Result<Reply, Failure>> + Send>(
     handler: impl FnOnce(Job) -> Done + Clone + Send + Sync + 'static,
 ) -> Factory {
@@ -54,17 +52,9 @@ pub(super) fn replying<Reply: Into<Bytes>, Done: Future<Output = Result<Reply, F
         let Some(topic) = topic.filter(|_| !context.is_cancelled()) else {
             return answer.map(drop);
         };
-        let reply = answer
-            .map(|payload| Message::new(&topic, payload))
-            .and_then(|reply| Ok(reply.check().map(|()| reply)?));
-        let reply = reply.unwrap_or_else(|failure| {
-            let text = failure.to_string();
-            context.0.crew.worker.note_error(&text);
-            Message::new(&topic, Bytes::new()).header(ERROR_HEADER, shorten(&text))
-        });
-        if let Err(error) = context.idle(context.publisher().enqueue_message(&reply)).await {
-            warn!(worker = context.name(), %error, "cannot reply");
-        }
+        let reply = Message::new(topic, answer.map_err(Failure::reject)?);
+        reply.check().map_err(Failure::reject)?;
+        context.idle(context.0.crew.worker.reply(&reply)).await;
         Ok(())
     })
 }

@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 use std::task::Poll;
 
+use holdline_protocol::dead_letter::{ERROR_HEADER, shorten};
 use holdline_protocol::worker::Settings;
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
@@ -12,7 +13,7 @@ use super::slot::Slot;
 use super::source::{Events, Source};
 use super::status::Worker;
 use super::{AlarmKind, Failure};
-use crate::{Error, Event};
+use crate::{Error, Event, Message};
 
 /// Why a run ends. The first reason counts.
 #[derive(Clone, PartialEq)]
@@ -107,11 +108,6 @@ impl Crew {
                     if event.attempt() > 1 {
                         self.worker.note_retrying(Some(event.seq()));
                     }
-                    // Tokio would run the other slot next on this thread, which the handler may
-                    // keep.
-                    if events.pass_on() {
-                        tokio::task::yield_now().await;
-                    }
                     return Some(event);
                 }
                 Poll::Ready(Some(Err(Error::Gap(gap)))) => {
@@ -151,7 +147,7 @@ impl Crew {
         let (worker, plan) = (&self.worker, &self.worker.plan);
         let (seq, error) = (event.as_ref().map(Event::seq), failure.to_string());
         let (attempt, pause) = match (&event, &self.source) {
-            (_, Source::Task(task)) => task.note_failure(|attempt| plan.pause_after(attempt)),
+            (_, Source::Task(task)) => task.note_failure(plan),
             (event, _) => event
                 .as_ref()
                 .map(Event::attempt)
@@ -167,6 +163,12 @@ impl Crew {
                 event.into_iter().for_each(|event| event.retry_after(pause));
             }
             None => self.end(End::Failed(error)),
+            // As a dead letter, it could be served long after its timeout.
+            Some(ref event) if let Some(topic) = event.reply_to().filter(|_| plan.replies) => {
+                worker.reply(&Message::new(topic, "").header(ERROR_HEADER, shorten(&error))).await;
+                event.ack();
+                worker.note_mended(seq);
+            }
             Some(event) => match event.reject(&error).await {
                 Ok(()) => {
                     warn!(worker = name, seq, attempt, error, "moved to the dead letters");

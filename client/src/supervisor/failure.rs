@@ -60,6 +60,8 @@ pub enum Interruption {
     Revoked,
     /// Its process ended without stopping the worker.
     ProcessDied,
+    /// It was in another process, or an earlier run, and may have begun the event that comes next.
+    TakenOver,
 }
 
 impl Interruption {
@@ -78,6 +80,7 @@ impl fmt::Display for Interruption {
             Self::Hung(limit) => AlarmKind::Hung(*limit).fmt(formatter),
             Self::Revoked => formatter
                 .write_str("the event was taken from its handler, whose lease or turn had ended"),
+            Self::TakenOver => formatter.write_str("another handler may have begun the next event"),
             Self::ProcessDied => {
                 formatter.write_str("the process ended without stopping the worker")
             }

@@ -11,8 +11,8 @@ use crate::Event;
 /// A handler with state of its own, or hooks. Its `Work` is a [`Job`] for each event, or a
 /// [`Context`] for each run of a task.
 ///
-/// A worker makes one for each of its slots, and a fresh one after any [`Interruption`]. The
-/// watchdog covers the hooks too.
+/// A worker makes one for each of its slots, and a fresh one after a panic, a hang or a lost lease.
+/// The watchdog covers the hooks too.
 ///
 /// ```
 /// use holdline_client::{Context, Handler, Job, Outcome};
@@ -43,7 +43,8 @@ pub trait Handler<Work = Job>: Send + 'static {
         async { Ok(()) }
     }
 
-    /// Runs after `start`, if this handler takes the place of one that was interrupted.
+    /// Runs after `start`, if this handler takes the place of one that was interrupted; or else
+    /// before the first event that it has [taken over](Interruption::TakenOver).
     fn recover(
         &mut self,
         _context: &Context,

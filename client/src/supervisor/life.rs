@@ -34,13 +34,14 @@ pub(super) async fn live(worker: Arc<Worker>) {
         let follows_crash = worker.briefing.borrow().as_ref().is_some_and(|one| one.follows_crash);
         let cause =
             (std::mem::take(&mut is_first) && follows_crash).then_some(Interruption::ProcessDied);
-        let end = run(&worker, &orders, cause)
-            .await
-            .unwrap_or_else(|error| End::Failed(error.to_string()));
+        let ran = run(&worker, &orders, cause).await;
+        let (end, revision) =
+            ran.unwrap_or_else(|error| (End::Failed(error.to_string()), orders.revision));
         conclude(&worker, &end);
-        last = Some((end, current_orders(&worker).unwrap_or(orders)));
+        last = Some((end, revision));
     }
-    if worker.status.borrow().state == WorkerState::Created {
+    let state = worker.status.borrow().state;
+    if matches!(state, WorkerState::Created | WorkerState::Stopping) {
         conclude(&worker, &End::Shutdown);
     }
 }
@@ -50,12 +51,13 @@ fn current_orders(worker: &Worker) -> Option<Orders> {
     orders.or_else(|| worker.plan.starts_offline.then(Orders::default))
 }
 
-/// Waits until the worker is to run. `last` is how its last run ended, and its orders at that time.
-async fn await_orders(worker: &Worker, last: Option<&(End, Orders)>) -> Result<Orders, Error> {
+/// Waits until the worker is to run. `last` is how its last run ended, and its orders' revision at
+/// that time.
+async fn await_orders(worker: &Worker, last: Option<&(End, u64)>) -> Result<Orders, Error> {
     let mut briefings = worker.briefing.subscribe();
     loop {
         let may_run = |orders: &Orders| match last {
-            Some((End::Complete | End::Failed(_), then)) => orders != then,
+            Some((End::Complete | End::Failed(_), then)) => orders.revision > *then,
             _ => worker.stuck() < worker.plan.max_stuck,
         };
         match current_orders(worker) {
@@ -80,7 +82,7 @@ async fn run(
     worker: &Arc<Worker>,
     orders: &Orders,
     cause: Option<Interruption>,
-) -> Result<End, Error> {
+) -> Result<(End, u64), Error> {
     let (source, mut connection) = match &worker.plan.trigger {
         Trigger::Events(builder) => {
             let subscriber = (**builder).clone().start()?;
@@ -112,14 +114,16 @@ async fn run(
                 },
             }
         }
+        let revision = current_orders(worker).map_or(0, |orders| orders.revision);
         wind_down(&crew, posts).await;
+        revision
     };
-    tokio::select! {
+    let revision = tokio::select! {
         biased;
-        () = obey => {}
-        () = watchdog::watch(&crew) => {}
-    }
-    Ok(crew.reason_to_end().unwrap_or(End::Shutdown))
+        revision = obey => revision,
+        never = watchdog::watch(&crew) => match never {},
+    };
+    Ok((crew.reason_to_end().unwrap_or(End::Shutdown), revision))
 }
 
 async fn wind_down(crew: &Crew, mut posts: JoinSet<()>) {

@@ -27,6 +27,7 @@ pub(super) struct Plan {
     pub max_stuck: u32,
     pub stop_timeout: Duration,
     pub starts_offline: bool,
+    pub replies: bool,
 }
 
 pub(super) enum Trigger {
@@ -36,6 +37,11 @@ pub(super) enum Trigger {
 }
 
 impl Plan {
+    /// A long loop never succeeds. If it has got on for this long, its past is forgiven.
+    pub fn healthy_run(&self, hangs: u32) -> Duration {
+        self.watchdog.saturating_mul(2u32.saturating_pow(hangs)).saturating_mul(10)
+    }
+
     /// The jitter keeps work that failed together from coming again together.
     pub fn pause_after(&self, attempt: u32) -> Duration {
         let (first, longest) = self.backoff;
@@ -63,6 +69,7 @@ pub struct WorkerBuilder<'a> {
     max_stuck: u32,
     stop_timeout: Duration,
     starts_offline: bool,
+    replies: bool,
 }
 
 impl<'a> WorkerBuilder<'a> {
@@ -81,6 +88,7 @@ impl<'a> WorkerBuilder<'a> {
             max_stuck: 4,
             stop_timeout: Duration::from_secs(30),
             starts_offline: false,
+            replies: false,
         }
     }
 
@@ -138,8 +146,8 @@ impl<'a> WorkerBuilder<'a> {
         Self { max_stuck: handlers, ..self }
     }
 
-    /// The time to finish the work in hand when it is told to stop, or given new settings: 30 s by
-    /// default.
+    /// The limit for stopping, as for a [shutdown](Supervisor::shutdown), when it is told to or
+    /// given new settings: 30 s by default.
     pub fn stop_timeout(self, limit: Duration) -> Self {
         Self { stop_timeout: limit, ..self }
     }
@@ -187,7 +195,7 @@ impl<'a> WorkerBuilder<'a> {
         mut self,
         handler: impl FnOnce(Job) -> Done + Clone + Send + Sync + 'static,
     ) -> Result<WorkerHandle, Error> {
-        self.subscriber = self.subscriber.answers_requests();
+        (self.subscriber, self.replies) = (self.subscriber.answers_requests(), true);
         self.supervisor.hub.publisher();
         self.for_events(closures::replying(handler))
     }
@@ -287,6 +295,7 @@ impl<'a> WorkerBuilder<'a> {
             max_stuck,
             stop_timeout,
             starts_offline,
+            replies: self.replies,
         })
     }
 }

@@ -1,10 +1,11 @@
 //! Keeps one of a worker's slots filled: replaces a handler that panics, hangs or loses its event.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::crew::{Crew, End};
 use super::runner::{Ending, launch};
@@ -20,12 +21,13 @@ pub(super) async fn keep(crew: Arc<Crew>, index: usize, mut cause: Option<Interr
     let mut pulse = 0;
     loop {
         let running = Arc::new(());
-        let (slot, successes) =
-            (Arc::new(Slot::new(crew.clone(), &running, hangs, pulse)), crew.worker.last_success());
+        let (slot, began) =
+            (Arc::new(Slot::new(crew.clone(), &running, hangs, pulse)), Instant::now());
         crew.seat(index, &slot);
         let ending = attend(&slot, running, cause.clone()).await;
         let (activity, fence) = slot.vacate();
         pulse = slot.pulse();
+        let has_hung = matches!(fence, Some(Fence::Interrupted(Interruption::Hung(_))));
         let failure = match (fence, ending) {
             (Some(Fence::Interrupted(new)), _) | (None, Some(Ending::Panicked(new))) => {
                 Failure::from(cause.insert(new).to_string())
@@ -42,8 +44,9 @@ pub(super) async fn keep(crew: Arc<Crew>, index: usize, mut cause: Option<Interr
                 return;
             }
         };
-        let has_hung = matches!(cause, Some(Interruption::Hung(_)));
-        hangs = if crew.worker.last_success() == successes { hangs } else { 0 };
+        let was_healthy =
+            crew.source.is_endless() && began.elapsed() > crew.worker.plan.healthy_run(hangs);
+        hangs = if was_healthy { 0 } else { slot.hangs.load(Ordering::Relaxed) };
         crew.worker.update(|status| status.restarts += 1);
         match activity {
             Some(Activity::Work(Some(event))) if event.is_revoked() => {

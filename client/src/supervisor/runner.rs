@@ -1,7 +1,9 @@
 //! One handler's life, on the application's runtime.
 
+use std::future::poll_fn;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::SystemTime;
 
 use futures_util::FutureExt;
@@ -21,6 +23,26 @@ pub(super) enum Ending {
     Panicked(Interruption),
 }
 
+/// Of one handler.
+enum Recovery {
+    NotNeeded,
+    Due,
+    Done,
+}
+
+impl Recovery {
+    #[inline]
+    fn is_due(&self, event: Option<&Event>) -> bool {
+        match self {
+            Self::NotNeeded => {
+                event.is_some_and(|event| event.attempt() == 1 && event.is_possible_repeat())
+            }
+            Self::Due => true,
+            Self::Done => false,
+        }
+    }
+}
+
 /// Starts a handler in `slot`. The answer comes once it has been dropped, and is an error if it was
 /// aborted. `has_own_thread` keeps one that may spin from taking another of the runtime's threads.
 pub(super) fn launch(
@@ -32,7 +54,11 @@ pub(super) fn launch(
     let ((report, ended), running) = (oneshot::channel(), slot.running());
     let runtime = slot.crew.worker.hub.application.clone();
     let life = async move {
-        let work = AssertUnwindSafe(abort.run_until_cancelled(run(Context(slot), cause)));
+        let mut work = Box::pin(abort.run_until_cancelled(run(Context(slot.clone()), cause)));
+        let work = AssertUnwindSafe(poll_fn(move |context| {
+            slot.waker.register(context.waker());
+            work.as_mut().poll(context)
+        }));
         let ending = match work.catch_unwind().await {
             Ok(Some(Ok(()))) => Some(Ending::Returned),
             Ok(Some(Err(failure))) => Some(Ending::NotStarted(failure)),
@@ -64,19 +90,37 @@ async fn run(context: Context, cause: Option<Interruption>) -> Outcome {
     }
     let (mut may_work, mut turn) =
         (slot.end().inspect(|_| crew.worker.note_started()).is_some(), 0);
+    let mut recovery = if cause.is_some() { Recovery::Done } else { Recovery::NotNeeded };
     while may_work && let Some(event) = crew.next_work().await {
         let view = event.as_ref().map(Event::view);
         if !slot.begin(Activity::Work(event)) {
             break;
         }
-        let outcome = handler.call(Call::Handle(view), &context).await;
+        // Tokio would run another slot that is woken next on this thread, which the handler may
+        // keep.
+        if crew.source.pass_on() {
+            tokio::task::yield_now().await;
+        }
+        let mut outcome = Ok(());
+        if recovery.is_due(view.as_ref()) {
+            outcome =
+                handler.call(Call::Hook(Hook::Recover(&Interruption::TakenOver)), &context).await;
+            recovery = if outcome.is_ok() { Recovery::Done } else { Recovery::Due };
+            slot.beat();
+        }
+        if outcome.is_ok() {
+            outcome = handler.call(Call::Handle(view), &context).await;
+        }
         if let Some(failure) = outcome.as_ref().err().filter(|_| !context.is_cancelled()) {
             slot.beat();
             let _ = handler.call(Call::Hook(Hook::Error(failure)), &context).await;
         }
         let now = unix_millis(SystemTime::now());
         match (slot.end(), outcome) {
-            (Some(Activity::Work(event)), Ok(())) => crew.succeed(event, now),
+            (Some(Activity::Work(event)), Ok(())) => {
+                slot.hangs.store(0, Ordering::Relaxed);
+                crew.succeed(event, now);
+            }
             (Some(Activity::Work(event)), Err(failure)) => crew.fail(event, &failure).await,
             _ => may_work = false,
         }

@@ -4,6 +4,7 @@
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 
+use futures_util::task::AtomicWaker;
 use tokio_util::sync::CancellationToken;
 
 use super::Interruption;
@@ -19,8 +20,10 @@ pub(super) struct Slot {
     pub cancelled: CancellationToken,
     /// Held by whatever runs the handler's code.
     running: Weak<()>,
-    /// How many handlers in a row have hung here, outside any event.
-    hangs_before: u32,
+    /// How many handlers have hung here outside any event, since the last success.
+    pub hangs: AtomicU32,
+    /// The runner's.
+    pub waker: AtomicWaker,
 }
 
 #[derive(Default)]
@@ -55,7 +58,7 @@ pub(super) struct Sample {
 impl Slot {
     /// It goes on from the `pulse` of the slot before, so that the watchdog cannot take it for
     /// that.
-    pub fn new(crew: Arc<Crew>, running: &Arc<()>, hangs_before: u32, pulse: u64) -> Self {
+    pub fn new(crew: Arc<Crew>, running: &Arc<()>, hangs: u32, pulse: u64) -> Self {
         Self {
             crew,
             desk: Mutex::default(),
@@ -63,7 +66,8 @@ impl Slot {
             idlers: 0.into(),
             cancelled: CancellationToken::new(),
             running: Arc::downgrade(running),
-            hangs_before,
+            hangs: hangs.into(),
+            waker: AtomicWaker::new(),
         }
     }
 
@@ -121,7 +125,7 @@ impl Slot {
             pulse: self.pulse(),
             is_idle: self.idlers.load(Ordering::Relaxed) > 0,
             seq: event.map(Event::seq),
-            hangs: event.map_or(self.hangs_before, Event::hangs),
+            hangs: event.map_or(self.hangs.load(Ordering::Relaxed), Event::hangs),
             is_revoked: event.is_some_and(Event::is_revoked),
         })
     }

@@ -1,14 +1,16 @@
 //! Where a worker's work comes from.
 
+use std::pin::pin;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 
-use futures_util::StreamExt;
 use tokio::sync::Notify;
+use tokio::task::coop::unconstrained;
 use tokio::time::{Instant, sleep_until};
 
+use super::plan::Plan;
 use crate::{ConnectionState, Error, Event, StateWatcher, Subscriber};
 
 pub(super) enum Source {
@@ -20,6 +22,17 @@ impl Source {
     /// Whether its work has no natural pause at which to stop.
     pub fn is_endless(&self) -> bool {
         matches!(self, Self::Task(Task { interval: None, .. }))
+    }
+
+    /// Has another slot look for an event, if one waits, and says whether one does.
+    #[inline]
+    pub fn pass_on(&self) -> bool {
+        let Self::Events(events) = self else { return false };
+        let is_awaited = events.bell.waiting.load(Ordering::SeqCst) > 0;
+        if is_awaited {
+            events.bell.rung.notify_one();
+        }
+        is_awaited
     }
 
     pub fn connection(&self) -> Option<ConnectionState> {
@@ -64,9 +77,10 @@ impl Events {
     pub fn poll(&self) -> Poll<Option<Result<Event, Error>>> {
         let mut subscriber = self.subscriber.lock().unwrap();
         let context = &mut Context::from_waker(&self.waker);
-        subscriber
-            .as_mut()
-            .map_or(Poll::Ready(None), |subscriber| subscriber.poll_next_unpin(context))
+        // Out of budget, Tokio would keep the bell on this thread, which a handler may then block.
+        subscriber.as_mut().map_or(Poll::Ready(None), |subscriber| {
+            pin!(unconstrained(subscriber.next())).poll(context)
+        })
     }
 
     /// Waits until a poll may find more.
@@ -80,16 +94,6 @@ impl Events {
         self.bell.waiting.fetch_add(1, Ordering::SeqCst);
         let _waiting = Waiting(&self.bell);
         self.bell.rung.notified().await;
-    }
-
-    /// Has another slot look, if one waits, and says whether one does.
-    #[inline]
-    pub fn pass_on(&self) -> bool {
-        let is_awaited = self.bell.waiting.load(Ordering::SeqCst) > 0;
-        if is_awaited {
-            self.bell.rung.notify_one();
-        }
-        is_awaited
     }
 
     pub async fn close(&self) -> Result<(), Error> {
@@ -114,24 +118,28 @@ impl Task {
         Self { interval, next: (Instant::now(), 0).into() }
     }
 
+    /// Runs that were missed are not made up.
     pub async fn due(&self) {
         let (due, _) = *self.next.lock().unwrap();
         sleep_until(due).await;
+        if due.elapsed() > self.interval.unwrap_or_default() / 2 {
+            self.next.lock().unwrap().0 = Instant::now();
+        }
     }
 
-    /// Runs keep to their beat, and those that were missed are not made up. Says whether this one
-    /// followed a failure.
+    /// Says whether this run followed a failure.
     pub fn note_success(&self) -> bool {
         let (due, failures) = &mut *self.next.lock().unwrap();
-        *due = Instant::now().max(*due + self.interval.unwrap_or_default());
+        *due += self.interval.unwrap_or_default();
         std::mem::take(failures) > 0
     }
 
-    /// `pause` is given the number of this attempt, which is also returned.
-    pub fn note_failure(&self, pause: impl FnOnce(u32) -> Duration) -> (u32, Duration) {
+    /// Gives the number of this attempt, and the pause before the next.
+    pub fn note_failure(&self, plan: &Plan) -> (u32, Duration) {
         let (due, failures) = &mut *self.next.lock().unwrap();
-        *failures = failures.saturating_add(1);
-        let pause = pause(*failures);
+        let was_healthy = self.interval.is_none() && due.elapsed() > plan.healthy_run(0);
+        *failures = if was_healthy { 1 } else { failures.saturating_add(1) };
+        let pause = plan.pause_after(*failures);
         *due = Instant::now() + pause;
         (*failures, pause)
     }

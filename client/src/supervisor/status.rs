@@ -15,7 +15,7 @@ use tracing::{error, warn};
 
 use super::plan::Plan;
 use super::{Alarm, AlarmKind, Failure, Hub};
-use crate::ConnectionState;
+use crate::{ConnectionState, Message};
 
 /// Work that is this late in coming again has expired, or has gone to another member.
 const RETRY_SLACK: Duration = Duration::from_secs(6);
@@ -74,9 +74,7 @@ impl Worker {
     }
 
     fn working_state(&self) -> WorkerState {
-        let mut failing = self.failing.lock().unwrap();
-        failing.retain(|_, until| until.is_none_or(|until| Instant::now() < until));
-        if !failing.is_empty() {
+        if !self.failing.lock().unwrap().is_empty() {
             WorkerState::Failing
         } else if self.has_handler.load(Ordering::Relaxed)
             && self.is_subscribed.load(Ordering::Relaxed)
@@ -100,6 +98,8 @@ impl Worker {
 
     /// `connection` is that of its subscriber, if it has one.
     pub fn refresh(&self, connection: Option<ConnectionState>) {
+        let now = Instant::now();
+        self.failing.lock().unwrap().retain(|_, until| until.is_none_or(|until| now < until));
         self.is_subscribed.fetch_or(
             connection.as_ref().is_some_and(ConnectionState::is_connected),
             Ordering::Relaxed,
@@ -130,7 +130,7 @@ impl Worker {
         self.last_success.store(now, Ordering::Relaxed);
     }
 
-    pub fn last_success(&self) -> u64 {
+    fn last_success(&self) -> u64 {
         self.last_success.load(Ordering::Relaxed)
     }
 
@@ -164,6 +164,12 @@ impl Worker {
         self.note_mended(Some(seq));
     }
 
+    pub async fn reply(&self, reply: &Message) {
+        if let Err(error) = self.hub.publisher().enqueue_message(reply).await {
+            warn!(worker = self.plan.name.as_str(), %error, "cannot reply");
+        }
+    }
+
     pub fn note_stuck(&self, running: Weak<()>) {
         self.stuck.lock().unwrap().push(running);
     }
@@ -176,11 +182,11 @@ impl Worker {
 
     pub fn raise(&self, kind: AlarmKind, seq: Option<u64>) {
         let alarm = Alarm { worker: self.plan.name.to_string(), seq, kind };
-        error!("{alarm}");
         self.note_error(&kind.to_string());
         if let Some(listener) = &self.hub.settings.role.on_alarm {
             // The panic has been printed, and the watchdog must go on.
             let _ = catch_unwind(AssertUnwindSafe(|| listener(&alarm)));
         }
+        error!("{alarm}");
     }
 }

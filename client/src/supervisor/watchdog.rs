@@ -1,5 +1,6 @@
 //! Looks at a worker's handlers at intervals, from the supervisor's thread.
 
+use std::convert::Infallible;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
@@ -17,6 +18,8 @@ const SHORTEST_TICK: Duration = Duration::from_millis(2);
 struct Silence {
     pulse: Option<u64>,
     length: Duration,
+    /// At the last look: its pulse, and whether it was at work.
+    glimpse: (Option<u64>, bool),
 }
 
 impl Silence {
@@ -29,15 +32,14 @@ impl Silence {
     ) -> Option<Duration> {
         let pulse = sample.filter(|sample| !sample.is_idle).map(|sample| sample.pulse);
         let goes_on = pulse.is_some() && pulse == self.pulse;
-        *self =
-            Self { pulse, length: if goes_on { self.length + elapsed } else { Duration::ZERO } };
+        (self.pulse, self.length) =
+            (pulse, if goes_on { self.length + elapsed } else { Duration::ZERO });
         let limit = first_limit.saturating_mul(2u32.saturating_pow(sample?.hangs));
         (self.length >= limit).then_some(limit)
     }
 }
 
-/// Never ends.
-pub(super) async fn watch(crew: &Crew) {
+pub(super) async fn watch(crew: &Crew) -> Infallible {
     let (worker, limit) = (&crew.worker, crew.worker.plan.watchdog);
     let tick = (limit / 10).clamp(SHORTEST_TICK, LONGEST_TICK);
     let (mut silences, mut looked_at) =
@@ -48,6 +50,14 @@ pub(super) async fn watch(crew: &Crew) {
         let elapsed = std::mem::replace(&mut looked_at, Instant::now()).elapsed().min(2 * tick);
         for (slot, silence) in crew.slots().into_iter().zip(&mut silences) {
             let sample = slot.as_ref().and_then(|slot| slot.sample());
+            // Tokio keeps a task that has yielded on its thread, which another handler may block. A
+            // wake from outside frees it.
+            let pulse = slot.as_ref().map(|slot| slot.pulse());
+            if std::mem::replace(&mut silence.glimpse, (pulse, sample.is_some())) != (pulse, false)
+                || sample.is_some()
+            {
+                slot.iter().for_each(|slot| slot.waker.wake());
+            }
             let passed = silence.note(sample.as_ref(), elapsed, limit);
             let Some((slot, sample)) = slot.zip(sample) else { continue };
             if sample.is_revoked {

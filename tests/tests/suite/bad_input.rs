@@ -2,7 +2,7 @@
 
 use holdline_client::{ErrorCode, Start};
 use holdline_protocol::frame::{Claim, ClientFrame, Hold, Id, Subscribe};
-use holdline_protocol::group::Ranges;
+use holdline_protocol::group::{Ranges, Share};
 use holdline_tests::embedded::Embedded;
 use holdline_tests::numbers::{TOPIC, expect_no_more, next};
 use holdline_tests::raw::{self, hello, publish, register, stream_of};
@@ -102,7 +102,8 @@ async fn mangled_conversations_never_panic_the_broker_or_poison_the_log() {
             claim,
             stood_by_at: None,
             replies: false,
-            share: (seed % 2 == 0).then(|| Ranges::of(vec![1, 3])),
+            share: (seed % 2 == 0)
+                .then(|| Share { holding: Ranges::of(vec![1, 3]), returned: Vec::new() }),
         });
         let subscribe = Subscribe {
             start,
@@ -175,11 +176,16 @@ async fn the_batches_before_a_bad_one_are_confirmed_first() {
 async fn members_that_talk_nonsense_never_panic_the_broker_or_wedge_their_group() {
     use holdline_protocol::dead_letter::Rejection;
     use holdline_protocol::frame::BrokerFrame;
-    use holdline_protocol::group::{Report, Tries, Want};
+    use holdline_protocol::group::{Report, Returned, Tries, Want};
     let (logs, broker) = (holdline_tests::logs::capture(), Embedded::memory().await);
     let builder = holdline_client::Subscriber::builder(&broker.url).filter(TOPIC).name("crew");
     let mut sound = builder.shared().connect().await.unwrap();
     let publisher = broker.publisher().await;
+    let returned = |seq, failures: u64| Returned {
+        seq,
+        tries: Tries { failures: failures as u32, hangs: u32::MAX },
+        pause_millis: failures as u32 % 50,
+    };
     for seed in 0..60 {
         holdline_tests::workers::store_keyed(&publisher, 0..20, 16, |number| {
             (number > 9).then_some(number % 3)
@@ -190,8 +196,13 @@ async fn members_that_talk_nonsense_never_panic_the_broker_or_wedge_their_group(
             || [0, u64::MAX, random.u64(..=seed * 20 + 25), random.u64(..30)][random.usize(..4)];
         let mut tenure = 0;
         for connection in 1..3 {
-            let (claim, share) =
-                (Claim { client: id, connection }, Some(Ranges::of(vec![number(), number()])));
+            let (claim, share) = (
+                Claim { client: id, connection },
+                Some(Share {
+                    holding: Ranges::of(vec![number(), number()]),
+                    returned: vec![returned(number(), 0)],
+                }),
+            );
             let hold =
                 Some(Hold { name: "crew".into(), claim, stood_by_at: None, replies: false, share });
             let mut subscribe =
@@ -211,11 +222,10 @@ async fn members_that_talk_nonsense_never_panic_the_broker_or_wedge_their_group(
                 }));
                 let mut ranges =
                     || Ranges::try_from(vec![(number(), number())]).unwrap_or_default();
-                let (acked, unseen, tries) =
-                    (ranges(), ranges(), Tries { failures: number() as u32, hangs: u32::MAX });
+                let (acked, unseen) = (ranges(), ranges());
                 let rejection =
                     Some(Rejection { seq: number(), attempts: 0, error: "\x1b".repeat(5000) });
-                let seen = vec![(number(), tries), (number(), tries)];
+                let seen = vec![returned(number(), number()), returned(number(), 1)];
                 client.send(ClientFrame::Report(Report {
                     acked,
                     unseen,

@@ -169,3 +169,31 @@ async fn the_job_queue_example_goes_on_after_a_kill() {
     assert!(jobs.iter().all(|job| printed.contains(&format!("did \"{job}\""))), "{printed}");
     assert_eq!(run("job-queue", &[directory], b"").await.success(), b"");
 }
+
+#[tokio::test]
+async fn commands_run_side_by_side_and_a_full_stderr_does_not_keep_work_from_stopping() {
+    let (broker, scratch) = (Embedded::memory().await, tempfile::tempdir().unwrap());
+    holdline(&broker.url, &["pub", "jobs/a"], b"a\nb\n").await.success();
+    let script = "touch $(cat); head -c 1000000 /dev/zero >&2";
+    let mut process =
+        work(&broker, scratch.path(), &["--concurrency", "2", "--stop-timeout", "2s"], script);
+    until(|| scratch.path().read_dir().unwrap().count() == 2).await;
+    holdline(&broker.url, &["workers", "stop", "w"], b"").await.success();
+    broker.until_worker("w", |one| one.status.state == WorkerState::Stopped).await;
+    signal(&process, "TERM").await;
+    assert!(soon(process.wait()).await.unwrap().success());
+    assert_eq!(broker.backlog_of("w").await, 2);
+}
+
+#[tokio::test]
+async fn work_ends_when_its_reader_does_and_blames_no_event() {
+    let (broker, scratch) = (Embedded::memory().await, tempfile::tempdir().unwrap());
+    let mut process = work(&broker, scratch.path(), &["--max-attempts", "1"], "cat");
+    drop(process.stdout.take());
+    holdline(&broker.url, &["pub", "jobs/a", "x"], b"").await.success();
+    Ran::of(process).await.success();
+    assert_eq!(
+        (broker.backlog_of("w").await, json(&broker, &["dead-letters"]).await.len()),
+        (1, 0)
+    );
+}

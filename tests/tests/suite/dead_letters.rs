@@ -157,3 +157,19 @@ async fn a_move_does_not_wait_behind_publishers_when_the_backlog_is_at_its_quota
     soon(next(&mut subscriber).await.reject("bad")).await.unwrap();
     assert!(publisher.unconfirmed() > 0);
 }
+
+#[tokio::test]
+async fn a_retry_that_a_group_rejects_under_other_filters_is_a_dead_letter_again() {
+    let broker = Embedded::memory().await;
+    let (mut first, letters) =
+        (broker.named("w", TOPIC, Start::Now).await, DeadLetters::new(&broker.url));
+    store(&broker.publisher().await, 0..1, 16).await;
+    next(&mut first).await.reject("bad").await.unwrap();
+    first.close().await.unwrap();
+    broker.subscriptions().remove_filter("w", TOPIC).await.unwrap();
+    letters.retry("w", ..).await.unwrap();
+    let mut member =
+        Subscriber::builder(&broker.url).name("w").filter("#").shared().start().unwrap();
+    next(&mut member).await.reject("still bad").await.unwrap();
+    assert_eq!(letters.list("w", .., 9).await.unwrap()[0].error(), "still bad");
+}

@@ -2,51 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use holdline_broker::Config;
 use holdline_client::{
-    ConnectionState, Error, Event, GapCause, Job, NewSubscription, Start, Subscriber,
-    SubscriberBuilder, Supervisor,
+    ConnectionState, Error, Event, GapCause, Job, NewSubscription, Start, Supervisor,
 };
 use holdline_examples::relay::{Relay, Shape};
 use holdline_journal::storage::SimulatedDisk;
 use holdline_tests::embedded::{Embedded, on};
+use holdline_tests::groups::{builder, member, numbers, work};
 use holdline_tests::numbers::{TOPIC, expect, expect_gap, next, number, store};
 use holdline_tests::workers::{Diary, check_once_in_key_order, numbers_worker, store_keyed};
 use holdline_tests::{millis, soon, until};
-use tokio::time::sleep;
-use tokio_util::task::AbortOnDropHandle;
-
-fn builder(url: &str) -> SubscriberBuilder {
-    Subscriber::builder(url).filter(TOPIC).name("crew").shared()
-}
-
-async fn member(url: &str) -> Subscriber {
-    soon(builder(url).connect()).await.unwrap()
-}
-
-/// Notes and acknowledges each event, after `pause` milliseconds.
-fn work(
-    mut member: Subscriber,
-    pause: u64,
-    done: &Diary<(u64, usize)>,
-    index: usize,
-) -> AbortOnDropHandle<()> {
-    let done = done.clone();
-    AbortOnDropHandle::new(tokio::spawn(async move {
-        loop {
-            let event = member.next().await.unwrap().unwrap();
-            if pause > 0 {
-                sleep(millis(pause)).await;
-            }
-            done.note((number(&event), index));
-            event.ack();
-        }
-    }))
-}
-
-fn numbers(done: &[(u64, usize)]) -> Vec<u64> {
-    done.iter().map(|(number, _)| *number).collect()
-}
 
 #[tokio::test(flavor = "multi_thread")]
 async fn members_split_the_events_once_each_and_keys_stay_in_order() {
@@ -85,59 +50,6 @@ async fn slow_events_are_spread_evenly_even_after_a_quick_run_and_a_newcomer_get
     check_once_in_key_order(&numbers(&done), 0..30, |_| None);
     let shares = [0, 1, 2].map(|index| done.iter().filter(|(_, who)| *who == index).count());
     assert!(shares.iter().all(|share| *share >= 6), "{shares:?}");
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn a_stuck_key_holds_up_no_other_whatever_queues_behind_it_and_across_a_restart() {
-    // Far more than the group keeps in memory, or than could be listed as ranges.
-    const EVENTS: u64 = 500_000;
-    let (disk, done) = (SimulatedDisk::new(1), Diary::default());
-    let (broker, key_of) = (Embedded::start(on(&disk)).await, |number| {
-        Some(if number % 2 == 0 { 0 } else { number % 101 + 1 })
-    });
-    let (publisher, mut holder) = (broker.publisher().await, member(&broker.url).await);
-    store_keyed(&publisher, 0..EVENTS - 1000, 16, key_of).await;
-    let stuck = next(&mut holder).await;
-    assert_eq!(number(&stuck), 0);
-    let _working = [work(holder, 0, &done, 0), work(member(&broker.url).await, 0, &done, 1)];
-    done.at_least((EVENTS as usize - 1000) / 2).await;
-    broker.until_listed("crew", |listed| listed.backlog_events == (EVENTS - 1000) / 2).await;
-
-    let broker = Embedded::start_at(&broker.crash().await, on(&disk.after_power_loss())).await;
-    store_keyed(&publisher, EVENTS - 1000..EVENTS, 16, key_of).await;
-    assert_eq!(done.at_least(EVENTS as usize / 2).await.len() as u64, EVENTS / 2);
-    done.note((0, 0));
-    soon(stuck.ack_confirmed()).await.unwrap();
-    check_once_in_key_order(&numbers(&done.at_least(EVENTS as usize).await), 0..EVENTS, key_of);
-    broker.until_listed("crew", |listed| listed.backlog_events == 0).await;
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn parked_events_outlive_retention_count_for_no_more_than_they_are_and_reach_a_single_holder()
-{
-    let (broker, done) =
-        (Embedded::start(Config::memory().max_disk(4 << 20)).await, Diary::default());
-    let key_of = |number| (number % 40 < 2).then_some(number % 2);
-    let (publisher, mut holder) = (broker.publisher().await, member(&broker.url).await);
-    store_keyed(&publisher, 0..2, 200, key_of).await;
-    let stuck = [next(&mut holder).await, next(&mut holder).await];
-    let working = work(holder, 0, &done, 0);
-    // Five times the log's size, of which a twentieth is behind the stuck keys.
-    store_keyed(&publisher, 2..100_000, 200, key_of).await;
-    done.at_least(95_000).await;
-    broker.until_listed("crew", |listed| listed.backlog_events == 5000).await;
-    drop((working, stuck));
-
-    let (mut alone, mut all) =
-        (broker.named("crew", TOPIC, Start::Now).await, numbers(&done.read()));
-    while all.len() < 100_000 {
-        let event = next(&mut alone).await;
-        all.push(number(&event));
-        event.ack();
-    }
-    check_once_in_key_order(&all, 0..100_000, key_of);
-    soon(alone.close()).await.unwrap();
-    assert_eq!(broker.backlog_of("crew").await, 0);
 }
 
 #[tokio::test]
@@ -291,4 +203,25 @@ async fn a_member_is_told_of_a_gap_and_passes_over_expired_events() {
     expect(&mut member, gap.last..101).await;
     assert_eq!(member.expired(), 1);
     broker.until_listed("crew", |listed| listed.backlog_events == 0).await;
+}
+
+#[tokio::test]
+async fn after_a_broker_crash_an_event_stays_with_its_holder_though_another_gave_it_back_unanswered()
+ {
+    let disk = SimulatedDisk::new(1);
+    let broker = Embedded::start(on(&disk)).await;
+    let quick = Relay::start(&broker.url, Shape::default()).await.unwrap();
+    // So that the one that gave it back is the first to connect again.
+    let slow = Shape { round_trip: millis(1500), ..Shape::default() };
+    let slow = Relay::start(&broker.url, slow).await.unwrap();
+    let mut giver = builder(quick.url()).dead_after(millis(2500)).connect().await.unwrap();
+    store(&broker.publisher().await, 0..1, 16).await;
+    let (event, mut holder) = (next(&mut giver).await, member(slow.url()).await);
+    quick.cut_one_way(holdline_examples::relay::Direction::Down);
+    event.retry_after(millis(0));
+    let event = next(&mut holder).await;
+
+    let broker = Embedded::start_at(&broker.crash().await, on(&disk.after_power_loss())).await;
+    soon(event.ack_confirmed()).await.unwrap();
+    assert_eq!(broker.backlog_of("crew").await, 0);
 }

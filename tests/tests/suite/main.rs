@@ -26,4 +26,5 @@ mod requests;
 mod retention;
 mod slow_disk;
 mod startup;
+mod stuck_keys;
 mod watchdog;

@@ -130,6 +130,7 @@ async fn a_mistyped_order_is_refused_and_settings_can_come_before_the_first_run(
         other => panic!("{other:?}"),
     };
     assert_eq!(code(workers.stop("typo").await), ErrorCode::NO_SUCH_WORKER);
+    assert_eq!(code(workers.set("typo", [("a", None)]).await), ErrorCode::NO_SUCH_WORKER);
     for (key, value) in [("a b", ""), ("", ""), ("a", "\0"), ("a", &"x".repeat(20_000))] {
         assert_eq!(code(workers.set("w", [(key, Some(value))]).await), ErrorCode::INVALID_SETTING);
     }
@@ -152,4 +153,42 @@ async fn a_task_may_start_offline_and_a_shutdown_with_no_broker_is_prompt() {
     numbers_worker(&supervisor, "w").handle(async |_| Ok(())).unwrap();
     runs.at_least(3).await;
     soon(supervisor.shutdown(PATIENCE * 2)).await.unwrap();
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn a_standby_recovers_before_the_event_that_a_killed_holder_had() {
+    let (broker, done) = (Embedded::memory().await, Diary::default());
+    store(&broker.publisher().await, 0..2, 16).await;
+    let arguments =
+        ["--url", &broker.url, "work", TOPIC, "--name", "w", "--from", "start", "--", "false"];
+    let mut process = command("holdline", &arguments).spawn().unwrap();
+    broker.until_worker("w", |one| one.status.state == WorkerState::Failing).await;
+    let (_supervisor, standby) = start(&broker.url, &done);
+    soon(standby.until(|status| status.is_standing_by)).await;
+    process.kill().await.unwrap();
+    assert_eq!(done.at_least(3).await, ["TakenOver", "0 -", "1 -"]);
+}
+
+#[tokio::test]
+async fn a_shutdown_during_a_restart_for_new_settings_ends_as_stopped() {
+    let (broker, gate) =
+        (Embedded::memory().await, std::sync::Arc::new(tokio::sync::Semaphore::new(0)));
+    store(&broker.publisher().await, 0..1, 16).await;
+    let (supervisor, begun) = (Supervisor::start(&broker.url).unwrap(), Diary::default());
+    let (diary, own_gate) = (begun.clone(), gate.clone());
+    let worker = numbers_worker(&supervisor, "w").handle(async move |_| {
+        diary.note(());
+        Ok(own_gate.acquire().await.map(drop)?)
+    });
+    begun.at_least(1).await;
+    Workers::new(&broker.url).set("w", [("a", Some("b"))]).await.unwrap();
+    reach(&worker.unwrap(), WorkerState::Stopping).await;
+    tokio::join!(biased; soon(supervisor.shutdown(PATIENCE)), async { gate.add_permits(1) })
+        .0
+        .unwrap();
+    assert_eq!(
+        broker.until_worker("w", |one| one.is_gone).await.status.state,
+        WorkerState::Stopped
+    );
 }

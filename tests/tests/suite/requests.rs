@@ -116,3 +116,24 @@ async fn a_request_that_timed_out_in_the_socket_of_a_stopped_process_is_not_serv
     assert_eq!(std::fs::read_to_string(served.path()).unwrap(), "ok\nok\n");
     holdline(&broker.url, &["request", "other", "x"], b"").await.failure(&["no responder"]);
 }
+
+#[tokio::test]
+async fn a_request_whose_attempts_run_out_is_answered_with_the_error_and_is_no_dead_letter() {
+    let broker = Embedded::memory().await;
+    let supervisor = Supervisor::start(&broker.url).unwrap();
+    let worker = supervisor
+        .worker("w")
+        .filter("a")
+        .max_attempts(2)
+        .reply::<&str, _>(async |_| panic!("oops"));
+    let worker = worker.unwrap();
+    reach(&worker, WorkerState::Running).await;
+    let failed = requester(&broker.url).await.request("a", "").await;
+    assert!(
+        matches!(&failed, Err(Error::RequestFailed(text)) if text.contains("oops")),
+        "{failed:?}"
+    );
+    broker.until_listed("w", |listed| listed.backlog_events == 0).await;
+    assert_eq!(holdline_client::DeadLetters::new(&broker.url).counts().await.unwrap(), []);
+    assert_eq!(worker.status().last_success_at, None);
+}

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Instant;
 
-use holdline_client::{Alarm, AlarmKind, Context, Failure, Job, Supervisor, WorkerState, Workers};
+use holdline_client::{
+    Alarm, AlarmKind, Context, Failure, Handler, Job, Outcome, Supervisor, WorkerState, Workers,
+};
 use holdline_tests::embedded::Embedded;
 use holdline_tests::numbers::{number, store};
 use holdline_tests::workers::{Diary, numbers_worker, reach};
@@ -239,4 +241,84 @@ async fn a_long_loop_is_restarted_after_a_panic_and_ends_by_cancellation_or_reje
     soon(supervisor.shutdown(PATIENCE)).await.unwrap();
     assert_eq!((steps.read(), kinds(&alarms)), (vec!["began", "began", "cancelled"], vec![]));
     assert!(!endless.unwrap().status().is_complete);
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_spinning_handler_strands_neither_another_worker_nor_a_slot_of_its_own() {
+    let ((_broker, supervisor, alarms), leash, done) =
+        (supervised(1000).await, Leash::default(), Diary::default());
+    for index in 0..5 {
+        let (diary, is_over) = (done.clone(), leash.0.clone());
+        let builder = numbers_worker(&supervisor, &format!("w{index}")).watchdog(PATIENCE * 2);
+        let worker =
+            builder.concurrency(if index == 0 { 3 } else { 1 }).handle(async move |job: Job| {
+                std::thread::sleep(millis(1) / 5);
+                if (index, number(&job)) == (0, 250) {
+                    spin(&is_over);
+                }
+                diary.note(());
+                Ok(())
+            });
+        worker.unwrap();
+    }
+    done.at_least(4999).await;
+    assert_eq!(kinds(&alarms), []);
+}
+
+/// Its first two runs hang, and so does one after a success. Some of its starts fail.
+struct Moody(Diary<&'static str>);
+
+impl Handler<Context> for Moody {
+    async fn start(&mut self, _: &Context) -> Outcome {
+        self.0.note("start");
+        if (3..6).contains(&self.0.read().len()) { Err("no database".into()) } else { Ok(()) }
+    }
+
+    async fn handle(&mut self, context: Context) -> Outcome {
+        self.0.note("run");
+        match self.0.read().iter().filter(|call| **call == "run").count() {
+            3 => {}
+            5 => context.complete(),
+            _ => pending().await,
+        }
+        Ok(())
+    }
+}
+
+#[tokio::test]
+async fn a_task_s_limit_doubles_only_for_hangs_and_only_until_it_succeeds() {
+    let ((_broker, supervisor, alarms), calls) = (supervised(0).await, Diary::default());
+    let builder =
+        supervisor.worker("t").watchdog(millis(300)).grace(millis(1)).backoff(millis(1), millis(1));
+    reach(
+        &builder.every_with(millis(1), move || Moody(calls.clone())).unwrap(),
+        WorkerState::Stopped,
+    )
+    .await;
+    assert_eq!(kinds(&alarms), [300, 600, 300].map(|limit| AlarmKind::Hung(millis(limit))));
+}
+
+#[tokio::test]
+async fn a_task_makes_up_no_run_that_it_missed_and_one_that_is_complete_stays_so_when_forgotten() {
+    let ((broker, supervisor, _), runs) = (supervised(0).await, Diary::default());
+    let (diary, workers) = (runs.clone(), Workers::new(&broker.url));
+    workers.set("t", [("a", Some("b"))]).await.unwrap();
+    let task = supervisor.worker("t").every(millis(400), async move |context: Context| {
+        diary.note(Instant::now());
+        if diary.read().len() == 3 {
+            context.complete();
+        }
+        Ok(())
+    });
+    runs.at_least(1).await;
+    // The task runs on this thread.
+    std::thread::sleep(millis(1300));
+    reach(&task.unwrap(), WorkerState::Stopped).await;
+    workers.forget("t").await.unwrap();
+    sleep(millis(300)).await;
+    assert!(
+        matches!(runs.read()[..], [_, second, third] if third - second >= millis(300)),
+        "{:?}",
+        runs.read()
+    );
 }

@@ -52,6 +52,11 @@ impl Stretch {
         (u128::from(self.bytes) * u128::from(events)).div_ceil(self.events.into()) as u64
     }
 
+    /// Shrinks to its part within `seqs`, and says whether there is one.
+    pub fn keep_within(&mut self, seqs: &Range<u64>) -> bool {
+        self.within(seqs).map(|rest| *self = rest).is_some()
+    }
+
     /// The part within `seqs`, as if the events were evenly spread. It rounds up.
     pub fn within(&self, seqs: &Range<u64>) -> Option<Self> {
         let (first, last) = (self.first.max(seqs.start), self.last.min(seqs.end.checked_sub(1)?));

@@ -28,6 +28,8 @@ pub struct Interest {
     /// Each key's events in its stretch are still to do, although `acked` passes over them. So the
     /// queue behind a key that is stuck takes one entry, however long it grows.
     pub parked: BTreeMap<Key, Stretch>,
+    /// What a single holder has acknowledged while keys were parked, and so holds for those too.
+    unparked: SeqSet,
     /// It was removed, and stays out of sight so that a wider filter gets the events that it had.
     pub is_removed: bool,
 }
@@ -35,7 +37,14 @@ pub struct Interest {
 impl Interest {
     pub fn new(filter: Filter, since: u64, floor: u64) -> Self {
         let acked = SeqSet::through(floor);
-        Self { filter, since, acked, parked: BTreeMap::new(), is_removed: false }
+        Self {
+            filter,
+            since,
+            acked,
+            parked: BTreeMap::new(),
+            unparked: SeqSet::default(),
+            is_removed: false,
+        }
     }
 
     /// It has nothing to do up to this `seq`.
@@ -51,8 +60,10 @@ impl Interest {
     }
 
     pub fn has_done(&self, seq: u64, key: impl FnOnce() -> Option<Key>) -> bool {
-        let is_parked =
-            || key().and_then(|key| self.parked.get(&key)).is_some_and(|own| own.holds(seq));
+        let is_parked = || {
+            key().and_then(|key| self.parked.get(&key)).is_some_and(|own| own.holds(seq))
+                && self.unparked.run_from(seq).is_none()
+        };
         self.acked.run_from(seq).is_some() && (self.parked.is_empty() || !is_parked())
     }
 
@@ -60,12 +71,8 @@ impl Interest {
     pub fn ack(&mut self, ranges: impl Iterator<Item = (u64, u64)> + Clone) {
         self.acked.add(ranges.clone());
         if !self.parked.is_empty() {
-            let mut done = SeqSet::default();
-            done.add(ranges);
-            self.parked.retain(|_, stretch| {
-                let from = done.run_from(stretch.first).map_or(0, |last| last + 1);
-                stretch.within(&(from..u64::MAX)).map(|rest| *stretch = rest).is_some()
-            });
+            self.unparked.add(ranges);
+            self.keep_parked(0..u64::MAX);
         }
     }
 
@@ -78,8 +85,20 @@ impl Interest {
         }
     }
 
+    /// Keeps what is parked within `seqs`, and has not been acknowledged since.
     pub fn keep_parked(&mut self, seqs: Range<u64>) {
-        self.parked
-            .retain(|_, stretch| stretch.within(&seqs).map(|rest| *stretch = rest).is_some());
+        self.parked.retain(|_, stretch| {
+            let done_through = self.unparked.run_from(stretch.first.max(seqs.start)).unwrap_or(0);
+            stretch.keep_within(&(seqs.start.max(done_through + 1)..seqs.end))
+        });
+        self.unparked.keep_below(if self.parked.is_empty() { 1 } else { seqs.end });
+    }
+}
+
+/// Adds `stretches` to `all`, where each key's then spans both.
+pub fn widen(all: &mut BTreeMap<Key, Stretch>, stretches: &BTreeMap<Key, Stretch>) {
+    for (key, one) in stretches {
+        let widest = all.entry(*key).or_insert(*one);
+        (widest.first, widest.last) = (widest.first.min(one.first), widest.last.max(one.last));
     }
 }

@@ -12,7 +12,7 @@ use super::FilterId;
 use super::backlog::{Backlog, Stretch};
 use super::change::{Change, Settlement};
 use super::holder::Holder;
-use super::interest::Interest;
+use super::interest::{Interest, widen};
 use super::seq_set::SeqSet;
 
 /// Each range that is acknowledged pays for a look at this many, to keep the backlog's count close.
@@ -158,7 +158,14 @@ impl Named {
                     removed.is_removed = false;
                     return;
                 }
-                self.interests.insert(self.next_filter, Interest::new(filter, since, floor));
+                // A group that covers it will acknowledge for it, with ranges that pass over these.
+                let mut interest = Interest::new(filter, since, floor);
+                for wider in
+                    self.interests.values().filter(|one| one.filter.covers(&interest.filter))
+                {
+                    widen(&mut interest.parked, &wider.parked);
+                }
+                self.interests.insert(self.next_filter, interest);
                 self.next_filter += 1;
                 if since < head {
                     self.count_again(head);
@@ -195,11 +202,11 @@ impl Named {
                 self.untightened += ranges.len();
             }
             Change::Settled(filters, settlement) => self.settle(filters, settlement),
-            Change::Rewound { to, widen } => {
+            Change::Rewound { to, widen: widens } => {
                 for interest in self.interests.values_mut() {
                     interest.acked.keep_below(to);
                     interest.keep_parked(0..to);
-                    interest.since = if widen { interest.since.min(to) } else { interest.since };
+                    interest.since = if widens { interest.since.min(to) } else { interest.since };
                 }
                 (self.loss, self.last_acked_event) =
                     (Loss::NONE, self.last_acked_event.min(to - 1));
@@ -208,7 +215,7 @@ impl Named {
             Change::MovedToLast => {
                 for interest in self.interests.values_mut() {
                     (interest.since, interest.acked) = (head, SeqSet::default());
-                    interest.parked.clear();
+                    interest.keep_parked(0..1);
                 }
                 (self.retained_until, self.loss, self.last_acked_event) =
                     (head, Loss::NONE, head - 1);
@@ -230,7 +237,7 @@ impl Named {
             }
             Change::Lapsed => {
                 (self.has_lapsed, self.backlog, self.uncounted) = (true, Backlog::default(), 0..0);
-                self.interests.values_mut().for_each(|one| one.parked.clear());
+                self.interests.values_mut().for_each(|one| one.keep_parked(0..1));
                 self.revision += 1;
             }
             Change::Counted { from, backlog } => {
@@ -244,7 +251,11 @@ impl Named {
 
     fn settle(&mut self, filters: Vec<FilterId>, settlement: Settlement) {
         for filter in &filters {
-            self.interests.entry(*filter).and_modify(|interest| interest.settle(&settlement));
+            self.interests.entry(*filter).and_modify(|interest| {
+                interest.settle(&settlement);
+                // The group hears of a loss only when it reads there.
+                interest.keep_parked(self.loss.skip_through + 1..u64::MAX);
+            });
         }
         let Settlement { ranges, last_event, reopened, reopened_bytes, members, .. } = settlement;
         if let (Some(&first), Some(&last)) = (reopened.first(), reopened.last()) {

@@ -8,7 +8,7 @@ use holdline_protocol::topic::Topic;
 use holdline_protocol::trie::FilterTrie;
 
 use super::FilterId;
-use super::interest::{Interest, Key, key_of};
+use super::interest::{Interest, Key, key_of, widen};
 use super::{Named, Stretch};
 
 pub struct Needs {
@@ -35,11 +35,7 @@ impl Needs {
     pub fn take_parked(&mut self, filters: &[FilterId]) -> BTreeMap<Key, Stretch> {
         let mut all = BTreeMap::new();
         for (_, interest) in self.list.iter_mut().filter(|(id, _)| filters.contains(id)) {
-            for (key, one) in std::mem::take(&mut interest.parked) {
-                let widest = all.entry(key).or_insert(one);
-                (widest.first, widest.last) =
-                    (widest.first.min(one.first), widest.last.max(one.last));
-            }
+            widen(&mut all, &std::mem::take(&mut interest.parked));
         }
         all
     }

@@ -72,8 +72,11 @@ impl SeqSet {
     }
 
     pub fn keep_below(&mut self, seq: u64) {
-        self.remove(seq);
         self.0.split_off(&seq);
+        self.0
+            .last_entry()
+            .into_iter()
+            .for_each(|mut one| *one.get_mut() = (seq - 1).min(*one.get()));
     }
 }
 

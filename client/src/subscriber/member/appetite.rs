@@ -54,7 +54,6 @@ impl Appetite {
     /// What to tell the broker, if that is worth a frame.
     pub fn update(&mut self, hand: &mut Hand, now: Instant) -> Option<Want> {
         let (waiting, waiting_bytes) = (hand.waiting as u64, hand.waiting_bytes as u64);
-        let is_failing = hand.is_failing_widely();
         let ledger = hand.ledger.as_mut()?;
         if now - self.began.0 >= self.period {
             let share = self.period.div_duration_f64(now - self.began.0);
@@ -65,7 +64,7 @@ impl Appetite {
             (ledger.taken - self.began.1).max(self.before.0).saturating_sub(1).min(MAX_WINDOW);
         let per_key = (window / ledger.most_out.max(self.before.1).max(1) as u64).max(1);
         let least = if ledger.is_starved { per_key } else { 0 };
-        let room = if is_failing { 0 } else { window.saturating_sub(waiting).max(least) };
+        let room = window.saturating_sub(waiting).max(least);
         let want = Want {
             events: self.received_events + room,
             bytes: self.received_bytes + self.prefetch_bytes.saturating_sub(waiting_bytes),

@@ -1,9 +1,10 @@
 //! What a member's application has done with its events, until the driver reports it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use hashbrown::HashMap;
-use holdline_protocol::group::{Ranges, Report, Tries};
+use holdline_protocol::group::{Ranges, Report, Returned, Tries};
 use tokio::sync::Notify;
 
 use crate::subscriber::card::Card;
@@ -14,7 +15,7 @@ pub(in crate::subscriber) struct Ledger {
     out: HashMap<u64, Tries>,
     acked: Vec<u64>,
     pub unseen: Vec<u64>,
-    pub seen: Vec<(u64, Tries)>,
+    pub seen: Vec<Returned>,
     told_through: u64,
     /// How many events were ever handed out, and the count at which the driver wants to hear.
     pub taken: u64,
@@ -46,8 +47,14 @@ impl Ledger {
         }
     }
 
-    pub fn note_paused(&mut self, seq: u64) {
-        self.out.remove(&seq);
+    pub fn note_returned(&mut self, card: &Card, pause: Duration) {
+        let pause_millis = pause.as_micros().div_ceil(1000).try_into().unwrap_or(u32::MAX);
+        self.out.remove(&card.seq());
+        self.seen.push(Returned {
+            seq: card.seq(),
+            tries: card.before.unwrap_or_default(),
+            pause_millis,
+        });
         self.for_driver.notify_one();
     }
 
@@ -68,23 +75,26 @@ impl Ledger {
         self.has_acks() || !self.unseen.is_empty() || !self.seen.is_empty() || self.told_through > 0
     }
 
-    /// The events that are out, or whose fate a report has yet to tell.
+    /// The events that are out, or acknowledged and not yet reported.
     pub fn holding(&self) -> impl Iterator<Item = u64> {
-        self.out.keys().chain(&self.acked).chain(self.seen.iter().map(|(seq, _)| seq)).copied()
+        self.out.keys().chain(&self.acked).copied()
     }
 
     /// The application may no longer finish those that are out.
     pub fn revoke(&mut self) {
-        self.seen.extend(self.out.drain());
+        self.seen.extend(self.out.drain().map(|(seq, tries)| Returned {
+            seq,
+            tries,
+            pause_millis: 0,
+        }));
+        self.seen.sort_unstable_by_key(|one| one.seq);
     }
 
     pub fn take_report(&mut self) -> Report {
-        let mut seen = std::mem::take(&mut self.seen);
-        seen.sort_unstable_by_key(|(seq, _)| *seq);
         Report {
             acked: Ranges::of(std::mem::take(&mut self.acked)),
             unseen: Ranges::of(std::mem::take(&mut self.unseen)),
-            seen,
+            seen: std::mem::take(&mut self.seen),
             rejection: None,
             told_through: std::mem::take(&mut self.told_through),
         }

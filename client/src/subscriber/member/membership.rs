@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use holdline_protocol::error::ErrorCode;
-use holdline_protocol::group::{Dealt, Ranges, Report};
+use holdline_protocol::group::{Dealt, Ranges, Report, Returned, Share};
 
 use super::Ledger;
 use crate::subscriber::card::{Card, Delivered, Duty, Home};
@@ -16,6 +16,8 @@ pub(in crate::subscriber) struct Membership {
     pub(super) tenure: Arc<Tenure>,
     /// The next connection sends it again.
     pub(super) unanswered: Option<Report>,
+    /// Given back, and to be listed by each connection until one is greeted.
+    returned: Vec<Returned>,
     verdicts: SentVerdicts,
     /// A membership ended before the broker had all its acknowledgements.
     has_lost_acks: bool,
@@ -31,6 +33,7 @@ impl Membership {
             hand,
             tenure: Arc::default(),
             unanswered: None,
+            returned: Vec::new(),
             verdicts: SentVerdicts::default(),
             has_lost_acks: false,
         }
@@ -72,24 +75,30 @@ impl Membership {
         self.verdicts.answer(refusal);
     }
 
-    /// The events that a new connection is to keep.
-    pub(super) fn holding(&self) -> Ranges {
+    /// What a new connection is to know. The broker takes back all that this does not hold, and may
+    /// deal it here again, so no report may give that back afterwards.
+    pub(super) fn share(&mut self) -> Share {
         let mut hand = self.hand.lock();
-        let mut seqs = Vec::from_iter(hand.paused_seqs());
-        seqs.extend(ledger(&mut hand).holding());
-        // The broker takes back all that is not listed, and may deal it here again.
-        ledger(&mut hand).unseen.clear();
-        if let Some(Report { acked, seen, .. }) = &self.unanswered {
-            seqs.extend(acked.iter().flatten().chain(seen.iter().map(|(seq, _)| *seq)));
+        let ledger = ledger(&mut hand);
+        let mut holding = Vec::from_iter(ledger.holding());
+        ledger.unseen.clear();
+        self.returned.append(&mut ledger.seen);
+        if let Some(report) = &mut self.unanswered {
+            holding.extend(report.acked.iter().flatten());
+            report.unseen = Ranges::default();
+            self.returned.append(&mut report.seen);
+            // Even if it has been revoked since, it stays here until its rejection has an answer.
+            let rejected = report.rejection.as_ref().map(|rejection| rejection.seq);
+            holding.extend(rejected);
+            ledger.seen.extend(self.returned.extract_if(.., |one| Some(one.seq) == rejected));
         }
-        Ranges::of(seqs)
+        Share { holding: Ranges::of(holding), returned: self.returned.clone() }
     }
 
     /// The lease is over, so others may be given the events that the application has.
     pub(super) fn revoke(&mut self) {
         let mut hand = self.hand.lock();
         std::mem::take(&mut self.tenure).end();
-        hand.end_pauses(None);
         ledger(&mut hand).revoke();
         hand.forget();
     }
@@ -99,7 +108,7 @@ impl Membership {
         self.revoke();
         self.has_lost_acks = self.is_behind();
         drop(ledger(&mut self.hand.lock()).take_report());
-        (self.unanswered, self.verdicts) = Default::default();
+        (self.unanswered, self.returned, self.verdicts) = Default::default();
     }
 
     /// Whether the application has acknowledged something that the broker may not have.
@@ -110,8 +119,10 @@ impl Membership {
             || ledger(&mut self.hand.lock()).has_acks()
     }
 
-    pub(super) fn note_greeted(&mut self) {
-        self.has_lost_acks = false;
+    /// A `close` that is under way still says if acknowledgements were lost.
+    pub(super) fn note_greeted(&mut self, is_closing: bool) {
+        self.returned.clear();
+        self.has_lost_acks &= is_closing;
     }
 }
 

@@ -122,8 +122,8 @@ impl Member {
         connection: &mut Connection,
         talk: &mut Talk,
     ) -> Result<(), Fault> {
-        let holding = self.membership.holding();
-        connection.link.send(self.wanted.subscribe(self.connector.claim(), Some(holding)));
+        let share = self.membership.share();
+        connection.link.send(self.wanted.subscribe(self.connector.claim(), Some(share)));
         let for_driver = ledger(&mut self.membership.hand.lock()).for_driver.clone();
         let (mut probe_due, mut chore_due) =
             (pin!(sleep(self.probe_interval)), pin!(sleep(Duration::ZERO)));
@@ -165,7 +165,6 @@ impl Member {
         if talk.stale_at.is_none_or(|due| due <= now) {
             talk.stale_at = hand.oldest_arrival().map(|arrived| arrived + stale_after);
         }
-        hand.end_pauses((!is_closing).then_some(now));
         if is_closing || talk.stale_at.is_some_and(|due| due <= now) {
             hand.give_back_waiting();
             talk.stale_at = None;
@@ -175,7 +174,6 @@ impl Member {
                 .for_each(|want| connection.link.send(ClientFrame::Want(want)));
         }
         let want = if is_closing { None } else { talk.appetite.update(&mut hand, now) };
-        let chore = hand.next_due().into_iter().chain(talk.stale_at).min();
         drop(hand);
 
         want.into_iter().for_each(|want| connection.link.send(ClientFrame::Want(want)));
@@ -190,7 +188,7 @@ impl Member {
             connection.link.send(ClientFrame::Release { handed_through: 0 });
             talk.stage = Stage::Releasing;
         }
-        chore
+        talk.stale_at
     }
 
     fn receive(
@@ -244,11 +242,8 @@ impl Member {
         } else {
             self.membership.end();
         }
-        if self.closing.is_none() {
-            self.membership.note_greeted();
-        }
+        self.membership.note_greeted(self.closing.is_some());
         (self.wanted.start, self.wanted.marks) = (Start::After(position), greeting.marks);
-        // Before any want, so that nothing that it gives back can have been dealt here again.
         self.membership
             .unanswered
             .iter()
