@@ -76,6 +76,16 @@ impl Delivered {
         })
     }
 
+    /// Whether none of its events can have expired or been taken away.
+    #[inline]
+    pub(super) fn is_all_due(&self) -> bool {
+        self.publisher_now.is_none()
+            && self
+                .duty
+                .as_ref()
+                .is_none_or(|duty| duty.tenure.is_firm() && !self.batch.fields().request())
+    }
+
     pub(super) fn last_seq(&self) -> u64 {
         self.first_seq + u64::from(self.batch.span()) - 1
     }

@@ -176,8 +176,25 @@ impl Subscriber {
         closed
     }
 
+    /// Nearly always, the next event is the batch's next, and nothing about it needs a look.
     #[inline]
     fn poll_event(&mut self, context: &mut Context<'_>) -> Poll<Option<Result<Event, Error>>> {
+        if let Some((delivered, bookmark)) = &mut self.current
+            && self.by_key.is_none()
+            && !self.returns.may_have_any()
+            && delivered.filter_changes == self.filter_changes
+            && delivered.is_all_due()
+            && let Some(slot) = delivered.batch.next_slot(bookmark)
+        {
+            let card = Card { delivered: delivered.clone(), slot, before: None };
+            self.handed_through = self.handed_through.max(card.seq());
+            return Poll::Ready(Some(Ok(Event::hand_out(card))));
+        }
+        self.poll_with_care(context)
+    }
+
+    #[inline(never)]
+    fn poll_with_care(&mut self, context: &mut Context<'_>) -> Poll<Option<Result<Event, Error>>> {
         loop {
             let next = if self.by_key.is_some() {
                 self.poll_by_key(context)

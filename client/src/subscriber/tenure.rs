@@ -62,6 +62,11 @@ impl Tenure {
         self.is_void.load(Ordering::Relaxed)
     }
 
+    #[inline]
+    pub fn is_firm(&self) -> bool {
+        !self.is_in_doubt.load(Ordering::SeqCst) && !self.is_void()
+    }
+
     pub fn end(&self) {
         self.is_void.store(true, Ordering::SeqCst);
         self.set_in_doubt(false);

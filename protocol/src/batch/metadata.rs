@@ -67,6 +67,7 @@ impl FieldKinds {
         }
     }
 
+    #[inline]
     fn has(self, tag: u64) -> bool {
         self.0 >> tag & 1 == 1
     }
@@ -92,6 +93,7 @@ impl FieldKinds {
     }
 
     /// Whether an event is a request.
+    #[inline]
     pub fn request(self) -> bool {
         self.has(REQUEST)
     }

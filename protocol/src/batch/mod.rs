@@ -136,6 +136,7 @@ impl Batch {
     }
 
     /// The kinds of metadata that its events have.
+    #[inline]
     pub fn fields(&self) -> FieldKinds {
         self.fields
     }

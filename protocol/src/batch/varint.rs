@@ -1,6 +1,6 @@
 //! Unsigned LEB128: seven bits a byte, lowest first, the top bit set on all but the last.
 
-#[inline]
+#[inline(always)]
 pub(super) fn put(out: &mut Vec<u8>, mut value: u64) {
     while value >= 0x80 {
         out.push(value as u8 | 0x80);
@@ -10,14 +10,14 @@ pub(super) fn put(out: &mut Vec<u8>, mut value: u64) {
 }
 
 /// Writes `bytes` behind their length.
-#[inline]
+#[inline(always)]
 pub(super) fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
     put(out, bytes.len() as u64);
     out.extend_from_slice(bytes);
 }
 
 /// `None` if the input ends first, or the value needs more than 64 bits.
-#[inline]
+#[inline(always)]
 pub(super) fn take(input: &mut &[u8]) -> Option<u64> {
     let mut value = 0;
     for shift in (0..64).step_by(7) {
@@ -31,19 +31,19 @@ pub(super) fn take(input: &mut &[u8]) -> Option<u64> {
 }
 
 /// Undoes [`put_bytes`].
-#[inline]
+#[inline(always)]
 pub(super) fn take_bytes<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
     let length = usize::try_from(take(input)?).ok()?;
     input.split_off(..length)
 }
 
 /// Maps small differences of either sign to small numbers.
-#[inline]
+#[inline(always)]
 pub(super) fn zigzag(difference: u64) -> u64 {
     (difference << 1) ^ ((difference as i64 >> 63) as u64)
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn unzigzag(value: u64) -> u64 {
     (value >> 1) ^ (value & 1).wrapping_neg()
 }
