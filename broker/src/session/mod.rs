@@ -118,14 +118,19 @@ async fn serve(link: &mut Link, context: &Context) -> Result<(), LinkError> {
     match context.unless_stopping(role_frame(link, dead_after)).await?? {
         ClientFrame::Register(register) => {
             debug!(publisher = ?register.publisher, "a publisher connected");
-            publisher::serve(link, context, dead_after, register).await
+            Box::pin(publisher::serve(link, context, dead_after, register)).await
         }
         ClientFrame::Subscribe(subscribe) => {
             debug!(start = ?subscribe.start, "a subscriber connected");
             subscriber::serve(link, context, dead_after, subscribe).await
         }
-        ClientFrame::Manage(command) => command::serve(link, context, dead_after, command).await,
-        ClientFrame::Supervise(first) => supervisor::serve(link, context, dead_after, first).await,
+        // Boxed, so that the many idle subscribers do not each carry room for these.
+        ClientFrame::Manage(command) => {
+            Box::pin(command::serve(link, context, dead_after, command)).await
+        }
+        ClientFrame::Supervise(first) => {
+            Box::pin(supervisor::serve(link, context, dead_after, first)).await
+        }
         _ => Err(out_of_turn("Register, Subscribe, Supervise or Manage")),
     }
 }

@@ -51,14 +51,14 @@ pub(super) async fn serve(
             let filters = filters.into_iter().map(|(filter, _)| filter).collect();
             let terms = Terms { name: name.try_into()?, filters, replies };
             let join = Join { lease: dead_after, origin, membership: marks.tenure, share };
-            return member::serve(link, context, terms, claim, join).await;
+            return Box::pin(member::serve(link, context, terms, claim, join)).await;
         }
         Some(hold) => {
             let holder =
                 holder.insert(Holder::apply(context, hold, dead_after, origin, marks, filters)?);
             Subscription::granted(
                 context.feed.clone(),
-                holder.await_grant(link, dead_after).await?,
+                Box::pin(holder.await_grant(link, dead_after)).await?,
             )?
         }
         None => {
@@ -170,9 +170,9 @@ impl Session<'_> {
                 ranges.iter_mut().for_each(|(_, last)| *last = sent.min(*last));
                 let mut rejected = Vec::new();
                 if let Some(rejection) = rejection {
-                    let event = self.subscription.recall(rejection.seq);
+                    let event = Box::pin(self.subscription.recall(rejection.seq));
                     rejected.push(Rejected {
-                        event: with_progress(self.link, dead_after, event).await??,
+                        event: Box::pin(with_progress(self.link, dead_after, event)).await??,
                         rejection,
                     });
                 }

@@ -9,6 +9,7 @@ use holdline_protocol::dead_letter::{
 use holdline_protocol::frame::BrokerFrame;
 use holdline_protocol::named::{Command, Letters};
 use holdline_protocol::position::Epoch;
+use tokio::time::Instant;
 
 use super::{parse_name, unexpected};
 use crate::subscriber::Delivered;
@@ -121,8 +122,8 @@ impl DeadLetters {
             for frame in self.command(Command::ReadLetters(wanted.clone())).await? {
                 match frame {
                     BrokerFrame::Deliver(deliver) => {
-                        let delivered =
-                            Delivered::new(deliver, Epoch(0), 0).map_err(|_| unexpected())?;
+                        let delivered = Delivered::new(deliver, Epoch(0), 0, Instant::now())
+                            .map_err(|_| unexpected())?;
                         found.extend(Event::all_of(delivered).into_iter().map(DeadLetter));
                     }
                     BrokerFrame::Reached(seq) => {

@@ -54,7 +54,12 @@ pub(super) enum Home {
 }
 
 impl Delivered {
-    pub(crate) fn new(deliver: Deliver, epoch: Epoch, repeats_through: u64) -> Result<Self, Fault> {
+    pub(crate) fn new(
+        deliver: Deliver,
+        epoch: Epoch,
+        repeats_through: u64,
+        arrived_at: Instant,
+    ) -> Result<Self, Fault> {
         let Deliver { first_seq, stored_at, possible_repeat, publisher_now, batch } = deliver;
         let batch = Batch::parse(batch)?;
         // With room for a ticket's last word.
@@ -68,7 +73,7 @@ impl Delivered {
             first_seq,
             stored_at,
             repeats_through: if possible_repeat { u64::MAX } else { repeats_through },
-            arrived_at: Instant::now(),
+            arrived_at,
             publisher_now,
             filter_changes: 0,
             duty: None,

@@ -88,6 +88,7 @@ impl Driver {
         let mut is_releasing = false;
         loop {
             let credit = self.inbox.wanted.credit;
+            asked.heard_at = Instant::now();
             while let Some(frame) = connection.try_receive()? {
                 self.inbox.receive(frame, &mut asked, |role| {
                     self.connector.working_as(connection, role)

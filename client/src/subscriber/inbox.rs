@@ -8,6 +8,7 @@ use holdline_protocol::frame::{BrokerFrame, Deliver, Subscribed};
 use holdline_protocol::position::{Epoch, Gap, GapCause, Position, Start};
 use holdline_protocol::topic::Filter;
 use tokio::sync::{mpsc, watch};
+use tokio::time::Instant;
 
 use super::acks::{Acks, Ticket};
 use super::card::{Delivered, Duty, Home};
@@ -35,6 +36,8 @@ pub(super) struct Asked {
     /// The filters of `Subscribe`, and then of each `AddFilter`, that await their `seq`.
     pub filters: VecDeque<Filter>,
     repeats_through: u64,
+    /// When it was last read. One look at the clock serves all the frames of a read.
+    pub heard_at: Instant,
     pub is_standing_by: bool,
     pub is_released: bool,
 }
@@ -89,6 +92,7 @@ impl Inbox {
             subscribe: Some(self.wanted.filter_changes),
             filters: self.wanted.filters.keys().cloned().collect(),
             repeats_through: 0,
+            heard_at: Instant::now(),
             is_standing_by: false,
             is_released: false,
         }
@@ -114,7 +118,7 @@ impl Inbox {
                 registered(Role::Active);
             }
             (BrokerFrame::Deliver(deliver), None, Start::After(position)) => {
-                let delivered = self.accept(deliver, position.epoch, asked.repeats_through)?;
+                let delivered = self.accept(deliver, position.epoch, asked)?;
                 self.hand_over(Item::Events(delivered.into()), cost);
             }
             (BrokerFrame::Gap(gap), None, _) => {
@@ -202,9 +206,9 @@ impl Inbox {
         &mut self,
         deliver: Deliver,
         epoch: Epoch,
-        repeats_through: u64,
+        asked: &Asked,
     ) -> Result<Delivered, Fault> {
-        let mut delivered = Delivered::new(deliver, epoch, repeats_through)?;
+        let mut delivered = Delivered::new(deliver, epoch, asked.repeats_through, asked.heard_at)?;
         self.wanted.advance(delivered.last_seq());
         let Delivered { first_seq, ref batch, .. } = delivered;
         delivered.duty = self.acks.as_mut().map(|acks| {

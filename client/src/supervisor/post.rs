@@ -33,10 +33,11 @@ pub(super) async fn keep(crew: Arc<Crew>, index: usize, mut cause: Option<Interr
                 Failure::from(cause.insert(new).to_string())
             }
             (None, Some(Ending::NotStarted(failure))) => failure,
-            (None, None) if !crew.is_stopping() => {
-                Failure::reject("the handler's runtime has shut down, or has no thread for it")
-            }
             _ => {
+                // Unless it was stopping anyway. The event is not to blame.
+                crew.end(End::Failed(
+                    "the handler's runtime has shut down, or has no thread for it".into(),
+                ));
                 if let Some(Activity::Work(Some(event))) = activity {
                     crew.note_unfinished();
                     event.release();

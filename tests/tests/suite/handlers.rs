@@ -270,3 +270,29 @@ async fn mistakes_are_reported_when_a_worker_starts_and_a_deleted_name_fails_it(
     broker.subscriptions().delete("w").await.unwrap();
     assert!(reach(&worker, WorkerState::Failed).await.last_error.unwrap().0.contains("deleted"));
 }
+
+#[tokio::test]
+async fn when_the_runtime_shuts_down_under_a_handler_its_event_is_no_dead_letter() {
+    let (broker, begun) = (Embedded::memory().await, Diary::default());
+    store(&broker.publisher().await, 0..1, 16).await;
+    let (runtime, diary) = (tokio::runtime::Runtime::new().unwrap(), begun.clone());
+    let supervisor = {
+        let _entered = runtime.enter();
+        Supervisor::start(&broker.url).unwrap()
+    };
+    let worker = numbers_worker(&supervisor, "w").handle(async move |_| {
+        diary.note(());
+        std::future::pending().await
+    });
+    begun.at_least(1).await;
+    runtime.shutdown_background();
+    assert!(
+        reach(&worker.unwrap(), WorkerState::Failed)
+            .await
+            .last_error
+            .unwrap()
+            .0
+            .contains("runtime")
+    );
+    assert_eq!(broker.backlog_of("w").await, 1);
+}

@@ -215,8 +215,9 @@ impl Member {
                 (talk.greeting, talk.stage) = (Some(greeting), Stage::Working);
             }
             (BrokerFrame::Deliver(deliver), Some(greeting)) => {
+                let Subscribed { position, repeats_through, .. } = *greeting;
                 let delivered =
-                    Delivered::new(deliver, greeting.position.epoch, greeting.repeats_through)?;
+                    Delivered::new(deliver, position.epoch, repeats_through, Instant::now())?;
                 self.wanted.advance(delivered.last_seq());
                 talk.appetite.received_bytes += u64::from(cost);
                 talk.dealing.push(delivered);
