@@ -60,6 +60,8 @@ impl Broker {
 
         let (mut shutdown, mut committer) = (pin!(shutdown), pin!(committer));
         let (mut sessions, capacity) = (JoinSet::new(), max_connections());
+        // If this future is dropped, sessions must not give up their names as they go.
+        let _stops_on_drop = context.stopping.clone().drop_guard();
         let failure = loop {
             tokio::select! {
                 biased;
