@@ -95,6 +95,9 @@ pub const FETCH_BYTES: usize = 512 * KIB;
 /// and share their reads; and one that wants 1% of this still has a write's worth.
 pub const TURN_BYTES: usize = 4 * MIB;
 
+/// To pass over fewer `seq`s than this, reading on is quicker than finding the new place.
+pub const LEAST_LEAP: u64 = 32_768;
+
 /// The most subscribers of one filter that are all woken for each of its events, however often.
 pub const SMALL_CROWD: usize = 128;
 

@@ -2,7 +2,6 @@
 
 use std::io::{self, Write};
 use std::ops::RangeInclusive;
-use std::time::Duration;
 
 use anyhow::ensure;
 use holdline_client::{DeadLetter, DeadLetters};
@@ -21,13 +20,8 @@ const PAGE: usize = 64;
   holdline dead-letters list billing
   holdline dead-letters retry billing 1207")]
 pub struct Arguments {
-    /// Print each as a JSON object
-    #[arg(long, global = true)]
-    json: bool,
-
-    /// Give up if the broker has not answered after this long
-    #[arg(long, global = true, value_name = "DURATION", default_value = "30s", value_parser = humantime::parse_duration)]
-    timeout: Duration,
+    #[command(flatten)]
+    options: crate::listing::Options,
 
     #[command(subcommand)]
     action: Option<Action>,
@@ -56,10 +50,12 @@ enum Action {
 }
 
 pub async fn run(url: &str, arguments: Arguments) -> anyhow::Result<()> {
-    let broker = DeadLetters::new(url).timeout(arguments.timeout);
+    let broker = DeadLetters::new(url).timeout(arguments.options.timeout);
     match &arguments.action.unwrap_or(Action::List { name: None }) {
-        Action::List { name: None } => print_counts(&broker, arguments.json).await,
-        Action::List { name: Some(name) } => print_letters(&broker, name, arguments.json).await,
+        Action::List { name: None } => print_counts(&broker, arguments.options.json).await,
+        Action::List { name: Some(name) } => {
+            print_letters(&broker, name, arguments.options.json).await
+        }
         Action::Retry { name, seqs } => {
             remove("retried", name, seqs, async |seqs| broker.retry(name, seqs).await).await
         }

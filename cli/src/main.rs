@@ -6,12 +6,14 @@
 //! | `subscribe`, `start`, `output` | `holdline sub`, its `--from`, and what it prints |
 //! | `work`, `program`, `process_group` | `holdline work`, and the commands that it runs |
 //! | `request`, `subscriptions`, `workers`, `dead_letters`, `outbox` | The verbs of those names |
+//! | `listing` | The options that three of them share |
 //! | `progress`, `confirm`, `interrupt` | When to give up, when to ask, and Ctrl-C |
 
 mod confirm;
 mod dead_letters;
 mod interrupt;
 mod lines;
+mod listing;
 mod message;
 mod outbox;
 mod output;

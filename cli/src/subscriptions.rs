@@ -1,7 +1,6 @@
 //! `holdline subscriptions`.
 
 use std::io::{self, Write};
-use std::time::Duration;
 
 use bytesize::ByteSize;
 use holdline_client::{NewSubscription, Start, Subscription, Subscriptions};
@@ -16,13 +15,8 @@ use crate::output::print_line;
   holdline subscriptions create billing 'orders/#' --from start
   holdline subscriptions seek billing 1h")]
 pub struct Arguments {
-    /// Print each subscription as a JSON object
-    #[arg(long, global = true)]
-    json: bool,
-
-    /// Give up if the broker has not answered after this long
-    #[arg(long, global = true, value_name = "DURATION", default_value = "30s", value_parser = humantime::parse_duration)]
-    timeout: Duration,
+    #[command(flatten)]
+    options: crate::listing::Options,
 
     #[command(subcommand)]
     action: Option<Action>,
@@ -92,7 +86,7 @@ fn parse_limit<T: std::str::FromStr<Err: std::fmt::Display>>(
 }
 
 pub async fn run(url: &str, arguments: Arguments) -> anyhow::Result<()> {
-    let broker = Subscriptions::new(url).timeout(arguments.timeout);
+    let broker = Subscriptions::new(url).timeout(arguments.options.timeout);
     let shown = match arguments.action.unwrap_or(Action::List) {
         Action::List => broker.list().await?,
         Action::Create { name, filters, from, idle_expiry, max_backlog, consent } => {
@@ -138,7 +132,7 @@ pub async fn run(url: &str, arguments: Arguments) -> anyhow::Result<()> {
     };
     if shown.is_empty() {
         tracing::info!("no named subscriptions; `holdline sub FILTER --name NAME` creates one");
-    } else if arguments.json {
+    } else if arguments.options.json {
         shown.iter().try_for_each(|one| print_line(&to_json(one).to_string()))?;
     } else {
         print_table(&shown)?;

@@ -1,7 +1,7 @@
 //! `holdline workers`.
 
 use std::io::{self, Write};
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use holdline_client::{UnixMillis, WorkerListing, WorkerState, Workers};
 use serde_json::json;
@@ -14,13 +14,8 @@ use crate::output::{cell, print_line, timestamp};
   holdline workers stop billing
   holdline workers set billing currency=EUR")]
 pub struct Arguments {
-    /// Print each worker as a JSON object
-    #[arg(long, global = true)]
-    json: bool,
-
-    /// Give up if the broker has not answered after this long
-    #[arg(long, global = true, value_name = "DURATION", default_value = "30s", value_parser = humantime::parse_duration)]
-    timeout: Duration,
+    #[command(flatten)]
+    options: crate::listing::Options,
 
     #[command(subcommand)]
     action: Option<Action>,
@@ -51,7 +46,7 @@ enum Action {
 }
 
 pub async fn run(url: &str, arguments: Arguments) -> anyhow::Result<()> {
-    let broker = Workers::new(url).timeout(arguments.timeout);
+    let broker = Workers::new(url).timeout(arguments.options.timeout);
     let shown = match &arguments.action.unwrap_or(Action::List) {
         Action::List => broker.list().await?,
         Action::Stop { name } => broker.stop(name).await?,
@@ -66,7 +61,7 @@ pub async fn run(url: &str, arguments: Arguments) -> anyhow::Result<()> {
     };
     if shown.is_empty() {
         tracing::info!("no workers; `holdline work FILTER --name NAME -- COMMAND` runs one");
-    } else if arguments.json {
+    } else if arguments.options.json {
         shown.iter().try_for_each(|one| print_line(&to_json(one).to_string()))?;
     } else {
         print_table(&shown)?;

@@ -1,4 +1,4 @@
-//! A time limit that a caller may or may not have set.
+//! Waits, and a time limit that a caller may or may not have set.
 
 use std::time::Duration;
 
@@ -6,6 +6,10 @@ use tokio::time::{Instant, timeout_at};
 
 /// A wait that a caller gives is cut to this, so that no clock overflows.
 pub(crate) const LONGEST_WAIT: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
+
+pub(crate) fn doubled(wait: Duration, times: u32) -> Duration {
+    wait.saturating_mul(2u32.saturating_pow(times))
+}
 
 #[derive(Clone, Copy)]
 pub(crate) struct Deadline(Option<Instant>);

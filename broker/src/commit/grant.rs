@@ -135,10 +135,7 @@ pub(super) fn grant(log: &mut Log, id: NameId, application: &Application) -> Gra
             wanted.contains(&seq) && !needs.is_acked(topic, seq)
         });
     // After a restore, this client has itself seen what the subscription no longer remembers.
-    let seen_here = match origin {
-        Origin::Resume { next_seq, log_replaced: true } if marks.tenure != 0 => next_seq - 1,
-        _ => 0,
-    };
+    let seen_here = origin.replaced_from().filter(|_| marks.tenure != 0).map_or(0, |seq| seq - 1);
     let scan_from = from.max(named.interests.values().map(|one| one.since).min().unwrap_or(head));
     Grant {
         from,

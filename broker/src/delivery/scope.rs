@@ -9,11 +9,9 @@ use holdline_protocol::topic::Filter;
 
 use super::filters::{Filters, Wanted};
 use super::stored::Stored;
+use crate::limits::LEAST_LEAP;
 use crate::log::horizon::Horizon;
 use crate::log::names::{Loss, Needs};
-
-/// Passing over fewer `seq`s than this would save less than finding the new place costs.
-const LEAST_LEAP: u64 = 32_768;
 
 pub(super) enum Scope {
     /// All that retention has not given up.

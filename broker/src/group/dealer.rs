@@ -194,6 +194,9 @@ impl Dealer {
 
     /// Says how many.
     fn take_back_all(&mut self, member: &Member, except: &Ranges, may_be_seen: bool) -> usize {
+        if member.held == 0 {
+            return 0;
+        }
         let before = self.next.taken_back.len();
         for (seq, entry) in self.queue.window.within(0..=u64::MAX) {
             if entry.holder == Some(member.number) && !except.contains(seq) {

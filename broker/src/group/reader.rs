@@ -10,10 +10,8 @@ use tokio::time::Instant;
 use super::dealer::Dealer;
 use crate::commit::Grant;
 use crate::delivery::{Delivery, Feed, Subscription};
+use crate::limits::LEAST_LEAP;
 use crate::log::names::Needs;
-
-/// For a place this far ahead, starting afresh is quicker than reading on.
-const FAR_SEQS: u64 = 32_768;
 
 pub(super) struct Reader {
     feed: Arc<Feed>,
@@ -76,7 +74,7 @@ impl Reader {
             && self
                 .second
                 .as_ref()
-                .is_none_or(|(_, next)| !(*next..next + FAR_SEQS).contains(&from))
+                .is_none_or(|(_, next)| !(*next..next + LEAST_LEAP).contains(&from))
         {
             let grant = Grant { from, scan_from: from, ..self.grant.clone() };
             self.second = Some((Subscription::granted(self.feed.clone(), grant)?.0, from));

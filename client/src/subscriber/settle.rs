@@ -13,7 +13,7 @@ use super::Event;
 use super::card::{Card, Home};
 use super::tenure::Verdict;
 use crate::Error;
-use crate::deadline::LONGEST_WAIT;
+use crate::deadline::{LONGEST_WAIT, doubled};
 
 /// The pause after a drop grows between these, so that a loop that always fails does not spin.
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
@@ -128,10 +128,7 @@ impl Event {
                 "an event keeps being dropped unacknowledged, and holds up the rest; call `ack`"
             );
         }
-        self.come_again(
-            1,
-            FIRST_PAUSE.saturating_mul(2u32.saturating_pow(self.attempt() - 1)).min(LONGEST_PAUSE),
-        );
+        self.come_again(1, doubled(FIRST_PAUSE, self.attempt() - 1).min(LONGEST_PAUSE));
     }
 }
 

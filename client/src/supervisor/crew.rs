@@ -43,7 +43,7 @@ pub(super) struct Crew {
 impl Crew {
     pub fn new(worker: Arc<Worker>, settings: Settings, source: Source) -> Self {
         Self {
-            slots: Vec::from_iter((0..worker.plan.concurrency).map(|_| Weak::new())).into(),
+            slots: Vec::from_iter((0..worker.plan.policy.concurrency).map(|_| Weak::new())).into(),
             worker,
             settings,
             source,
@@ -147,24 +147,26 @@ impl Crew {
         let (worker, plan) = (&self.worker, &self.worker.plan);
         let (seq, error) = (event.as_ref().map(Event::seq), failure.to_string());
         let (attempt, pause) = match (&event, &self.source) {
-            (_, Source::Task(task)) => task.note_failure(plan),
+            (_, Source::Task(task)) => task.note_failure(&plan.policy),
             (event, _) => event
                 .as_ref()
                 .map(Event::attempt)
-                .map(|attempt| (attempt, plan.pause_after(attempt)))
+                .map(|attempt| (attempt, plan.policy.pause_after(attempt)))
                 .unwrap_or_default(),
         };
         let name = plan.name.as_str();
         worker.note_error(&error);
         match event {
-            _ if !failure.is_rejection() && attempt < plan.max_attempts => {
+            _ if !failure.is_rejection() && attempt < plan.policy.max_attempts => {
                 warn!(worker = name, seq, attempt, error, "failed; trying again in {pause:.1?}");
                 worker.note_failing(seq, Some(pause));
                 event.into_iter().for_each(|event| event.retry_after(pause));
             }
             None => self.end(End::Failed(error)),
             // As a dead letter, it could be served long after its timeout.
-            Some(ref event) if let Some(topic) = event.reply_to().filter(|_| plan.replies) => {
+            Some(ref event)
+                if let Some(topic) = event.reply_to().filter(|_| plan.policy.replies) =>
+            {
                 worker.reply(&Message::new(topic, "").header(ERROR_HEADER, shorten(&error))).await;
                 event.ack();
                 worker.note_mended(seq);

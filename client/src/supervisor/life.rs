@@ -48,7 +48,7 @@ pub(super) async fn live(worker: Arc<Worker>) {
 
 fn current_orders(worker: &Worker) -> Option<Orders> {
     let orders = worker.briefing.borrow().as_ref().map(|briefing| briefing.orders.clone());
-    orders.or_else(|| worker.plan.starts_offline.then(Orders::default))
+    orders.or_else(|| worker.plan.policy.starts_offline.then(Orders::default))
 }
 
 /// Waits until the worker is to run. `last` is how its last run ended, and its orders' revision at
@@ -58,7 +58,7 @@ async fn await_orders(worker: &Worker, last: Option<&(End, u64)>) -> Result<Orde
     loop {
         let may_run = |orders: &Orders| match last {
             Some((End::Complete | End::Failed(_), then)) => orders.revision > *then,
-            _ => worker.stuck() < worker.plan.max_stuck,
+            _ => worker.stuck() < worker.plan.policy.max_stuck,
         };
         match current_orders(worker) {
             Some(Orders { is_stopped: true, .. })
@@ -93,8 +93,8 @@ async fn run(
     };
     worker.begin_run(connection.is_some());
     let crew = Arc::new(Crew::new(worker.clone(), orders.settings.clone(), source));
-    let posts =
-        (0..worker.plan.concurrency).map(|index| post::keep(crew.clone(), index, cause.clone()));
+    let posts = (0..worker.plan.policy.concurrency)
+        .map(|index| post::keep(crew.clone(), index, cause.clone()));
     let (posts, mut briefings) = (JoinSet::from_iter(posts), worker.briefing.subscribe());
     let obey = async {
         while !crew.is_stopping() {
@@ -129,7 +129,8 @@ async fn run(
 async fn wind_down(crew: &Crew, mut posts: JoinSet<()>) {
     let (worker, shutdown) = (&crew.worker, &crew.worker.hub.shutdown);
     worker.update(|status| status.state = WorkerState::Stopping);
-    let own = shutdown.borrow().is_none().then(|| Schedule::within(worker.plan.stop_timeout));
+    let own =
+        shutdown.borrow().is_none().then(|| Schedule::within(worker.plan.policy.stop_timeout));
     for (step, next) in [(Step::Finishing, &crew.cancelling), (Step::Cancelling, &crew.aborting)] {
         Schedule::during(step, own, shutdown, all_ended(&mut posts)).await;
         next.cancel();

@@ -11,7 +11,7 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `plan`, `handle` | Describing a worker, and watching it |
+//! | `plan`, `policy`, `handle` | Describing a worker, and watching it |
 //! | `handler`, `failure`, `context` | What the application writes, and what it is given |
 //! | `closures`, `routes` | Handlers made of closures, and of other handlers |
 //! | `control`, `status`, `alarm` | What the broker and the application are told |
@@ -29,6 +29,7 @@ mod handle;
 mod handler;
 mod life;
 mod plan;
+mod policy;
 mod post;
 mod routes;
 mod runner;

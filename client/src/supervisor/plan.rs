@@ -7,47 +7,23 @@ use holdline_protocol::named::Name;
 use holdline_protocol::position::Start;
 
 use super::handler::{Factory, factory};
+use super::policy::Policy;
 use super::{Context, Failure, Handler, Job, Outcome, Routes, Supervisor, WorkerHandle, closures};
 use crate::deadline::LONGEST_WAIT;
 use crate::manage::{parse_filter, parse_name};
 use crate::{Error, SubscriberBuilder};
 
-/// Each slot is two small tasks, and a look from the watchdog ten times a second.
-const MAX_CONCURRENCY: usize = 10_000;
-
 pub(super) struct Plan {
     pub name: Name,
     pub trigger: Trigger,
     pub make: Factory,
-    pub concurrency: usize,
-    pub max_attempts: u32,
-    backoff: (Duration, Duration),
-    pub watchdog: Duration,
-    pub grace: Duration,
-    pub max_stuck: u32,
-    pub stop_timeout: Duration,
-    pub starts_offline: bool,
-    pub replies: bool,
+    pub policy: Policy,
 }
 
 pub(super) enum Trigger {
     Events(Box<SubscriberBuilder>),
     /// With its interval, or none for a long loop.
     Task(Option<Duration>),
-}
-
-impl Plan {
-    /// A long loop never succeeds. If it has got on for this long, its past is forgiven.
-    pub fn healthy_run(&self, hangs: u32) -> Duration {
-        self.watchdog.saturating_mul(2u32.saturating_pow(hangs)).saturating_mul(10)
-    }
-
-    /// The jitter keeps work that failed together from coming again together.
-    pub fn pause_after(&self, attempt: u32) -> Duration {
-        let (first, longest) = self.backoff;
-        let pause = first.saturating_mul(2u32.saturating_pow(attempt.saturating_sub(1)));
-        pause.min(longest).min(LONGEST_WAIT).mul_f64(1.0 - fastrand::f64() / 4.0)
-    }
 }
 
 /// A worker's settings. It starts with the call that gives it a handler, which also reports any
@@ -61,15 +37,7 @@ pub struct WorkerBuilder<'a> {
     filters: Vec<String>,
     subscriber: SubscriberBuilder,
     is_shared: bool,
-    concurrency: usize,
-    max_attempts: u32,
-    backoff: (Duration, Duration),
-    watchdog: Duration,
-    grace: Duration,
-    max_stuck: u32,
-    stop_timeout: Duration,
-    starts_offline: bool,
-    replies: bool,
+    policy: Policy,
 }
 
 impl<'a> WorkerBuilder<'a> {
@@ -80,15 +48,7 @@ impl<'a> WorkerBuilder<'a> {
             filters: Vec::new(),
             subscriber: supervisor.hub.settings.for_role(),
             is_shared: false,
-            concurrency: 1,
-            max_attempts: u32::MAX,
-            backoff: (Duration::from_millis(100), Duration::from_secs(30)),
-            watchdog: Duration::from_secs(30),
-            grace: Duration::from_secs(3),
-            max_stuck: 4,
-            stop_timeout: Duration::from_secs(30),
-            starts_offline: false,
-            replies: false,
+            policy: Policy::default(),
         }
     }
 
@@ -113,49 +73,49 @@ impl<'a> WorkerBuilder<'a> {
     /// Handles up to this many events at once: 1 by default, and at most 10,000. Those with the
     /// same key stay in order.
     pub fn concurrency(self, slots: usize) -> Self {
-        Self { concurrency: slots, ..self }
+        Self { policy: Policy { concurrency: slots, ..self.policy }, ..self }
     }
 
     /// Moves an event to the dead letters after this many failures, or ends a task as failed after
     /// this many in a row. By default it is tried for ever.
     pub fn max_attempts(self, attempts: u32) -> Self {
-        Self { max_attempts: attempts, ..self }
+        Self { policy: Policy { max_attempts: attempts, ..self.policy }, ..self }
     }
 
     /// The pause after the first failure, which doubles up to `longest`: 100 ms and 30 s by
     /// default.
     pub fn backoff(self, first: Duration, longest: Duration) -> Self {
-        Self { backoff: (first, longest), ..self }
+        Self { policy: Policy { backoff: (first, longest), ..self.policy }, ..self }
     }
 
     /// How long a handler may go without finishing its work or calling
     /// [`heartbeat`](Context::heartbeat): 30 s by default. It doubles each time that the same work
     /// passes it.
     pub fn watchdog(self, limit: Duration) -> Self {
-        Self { watchdog: limit, ..self }
+        Self { policy: Policy { watchdog: limit, ..self.policy }, ..self }
     }
 
     /// The time between cancelling a handler and aborting it: 3 s by default.
     pub fn grace(self, grace: Duration) -> Self {
-        Self { grace, ..self }
+        Self { policy: Policy { grace, ..self.policy }, ..self }
     }
 
     /// While this many of its handlers cannot be aborted, the worker is failed and starts no more:
     /// 4 by default.
     pub fn max_stuck(self, handlers: u32) -> Self {
-        Self { max_stuck: handlers, ..self }
+        Self { policy: Policy { max_stuck: handlers, ..self.policy }, ..self }
     }
 
     /// The limit for stopping, as for a [shutdown](Supervisor::shutdown), when it is told to or
     /// given new settings: 30 s by default.
     pub fn stop_timeout(self, limit: Duration) -> Self {
-        Self { stop_timeout: limit, ..self }
+        Self { policy: Policy { stop_timeout: limit, ..self.policy }, ..self }
     }
 
     /// Starts without waiting for the broker, as a poller with an outbox may want to. Until the
     /// broker answers, it has no settings, and runs even if it has been told to stop.
     pub fn start_offline(self) -> Self {
-        Self { starts_offline: true, ..self }
+        Self { policy: Policy { starts_offline: true, ..self.policy }, ..self }
     }
 
     /// Starts the worker, with an async closure for each event.
@@ -195,7 +155,7 @@ impl<'a> WorkerBuilder<'a> {
         mut self,
         handler: impl FnOnce(Job) -> Done + Clone + Send + Sync + 'static,
     ) -> Result<WorkerHandle, Error> {
-        (self.subscriber, self.replies) = (self.subscriber.answers_requests(), true);
+        (self.subscriber, self.policy.replies) = (self.subscriber.answers_requests(), true);
         self.supervisor.hub.publisher();
         self.for_events(closures::replying(handler))
     }
@@ -242,7 +202,7 @@ impl<'a> WorkerBuilder<'a> {
         self.filters.iter().try_for_each(|filter| parse_filter(filter).map(drop))?;
         let named = self.subscriber.clone().name(&self.name);
         let subscriber = self.filters.iter().fold(named, SubscriberBuilder::filter);
-        let subscriber = match (self.is_shared, self.concurrency) {
+        let subscriber = match (self.is_shared, self.policy.concurrency) {
             (true, _) => subscriber.shared(),
             (false, 1) => subscriber,
             (false, _) => subscriber.by_key(),
@@ -251,7 +211,7 @@ impl<'a> WorkerBuilder<'a> {
     }
 
     fn for_task(self, interval: Option<Duration>, make: Factory) -> Result<WorkerHandle, Error> {
-        if !self.filters.is_empty() || self.is_shared || self.concurrency > 1 {
+        if !self.filters.is_empty() || self.is_shared || self.policy.concurrency > 1 {
             return Err(Error::Setting(
                 "a task has no filters, and is neither shared nor concurrent",
             ));
@@ -265,37 +225,8 @@ impl<'a> WorkerBuilder<'a> {
     }
 
     fn start(self, trigger: Trigger, make: Factory) -> Result<WorkerHandle, Error> {
-        let Self {
-            concurrency,
-            max_attempts,
-            backoff,
-            watchdog,
-            grace,
-            max_stuck,
-            stop_timeout,
-            starts_offline,
-            ..
-        } = self;
-        if !(1..=MAX_CONCURRENCY).contains(&concurrency) {
-            return Err(Error::Setting("concurrency must be between 1 and 10,000"));
-        }
-        if max_attempts == 0 || max_stuck == 0 || watchdog.is_zero() {
-            return Err(Error::Setting("max_attempts, max_stuck and watchdog must be above zero"));
-        }
+        self.policy.check()?;
         let name = parse_name(&self.name)?;
-        self.supervisor.spawn(Plan {
-            name,
-            trigger,
-            make,
-            concurrency,
-            max_attempts,
-            backoff,
-            watchdog,
-            grace,
-            max_stuck,
-            stop_timeout,
-            starts_offline,
-            replies: self.replies,
-        })
+        self.supervisor.spawn(Plan { name, trigger, make, policy: self.policy })
     }
 }

@@ -45,8 +45,8 @@ pub(super) async fn keep(crew: Arc<Crew>, index: usize, mut cause: Option<Interr
                 return;
             }
         };
-        let was_healthy =
-            crew.source.is_endless() && began.elapsed() > crew.worker.plan.healthy_run(hangs);
+        let was_healthy = crew.source.is_endless()
+            && began.elapsed() > crew.worker.plan.policy.healthy_run(hangs);
         hangs = if was_healthy { 0 } else { slot.hangs.load(Ordering::Relaxed) };
         crew.worker.update(|status| status.restarts += 1);
         match activity {
@@ -61,12 +61,12 @@ pub(super) async fn keep(crew: Arc<Crew>, index: usize, mut cause: Option<Interr
             _ if failure.is_rejection() => crew.end(End::Failed(failure.to_string())),
             _ => {
                 (failed_starts, hangs) = (failed_starts + 1, hangs + u32::from(has_hung));
-                let pause = crew.worker.plan.pause_after(failed_starts);
+                let pause = crew.worker.plan.policy.pause_after(failed_starts);
                 crew.worker.note_failed_start(&failure, pause);
                 crew.stopping.run_until_cancelled(sleep(pause)).await;
             }
         }
-        if crew.worker.stuck() >= crew.worker.plan.max_stuck {
+        if crew.worker.stuck() >= crew.worker.plan.policy.max_stuck {
             crew.end(End::TooManyStuck);
         }
         if crew.is_stopping() {
@@ -85,7 +85,7 @@ async fn attend(slot: &Arc<Slot>, running: Arc<()>, cause: Option<Interruption>)
     let grace = tokio::select! {
         biased;
         ending = &mut ended => return ending.ok(),
-        () = slot.cancelled.cancelled() => worker.plan.grace,
+        () = slot.cancelled.cancelled() => worker.plan.policy.grace,
         () = stop.cancelled() => {
             slot.stop();
             Duration::MAX

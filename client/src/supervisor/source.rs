@@ -10,7 +10,7 @@ use tokio::sync::Notify;
 use tokio::task::coop::unconstrained;
 use tokio::time::{Instant, sleep_until};
 
-use super::plan::Plan;
+use super::policy::Policy;
 use crate::{ConnectionState, Error, Event, StateWatcher, Subscriber};
 
 pub(super) enum Source {
@@ -135,11 +135,11 @@ impl Task {
     }
 
     /// Gives the number of this attempt, and the pause before the next.
-    pub fn note_failure(&self, plan: &Plan) -> (u32, Duration) {
+    pub fn note_failure(&self, policy: &Policy) -> (u32, Duration) {
         let (due, failures) = &mut *self.next.lock().unwrap();
-        let was_healthy = self.interval.is_none() && due.elapsed() > plan.healthy_run(0);
+        let was_healthy = self.interval.is_none() && due.elapsed() > policy.healthy_run(0);
         *failures = if was_healthy { 1 } else { failures.saturating_add(1) };
-        let pause = plan.pause_after(*failures);
+        let pause = policy.pause_after(*failures);
         *due = Instant::now() + pause;
         (*failures, pause)
     }

@@ -8,6 +8,7 @@ use tokio::time::{Instant, sleep};
 use super::crew::Crew;
 use super::slot::Sample;
 use super::{AlarmKind, Interruption};
+use crate::deadline::doubled;
 
 /// The longest that an alarm is late, or that a handler goes on with an event that it has lost.
 const LONGEST_TICK: Duration = Duration::from_millis(100);
@@ -34,16 +35,16 @@ impl Silence {
         let goes_on = pulse.is_some() && pulse == self.pulse;
         (self.pulse, self.length) =
             (pulse, if goes_on { self.length + elapsed } else { Duration::ZERO });
-        let limit = first_limit.saturating_mul(2u32.saturating_pow(sample?.hangs));
+        let limit = doubled(first_limit, sample?.hangs);
         (self.length >= limit).then_some(limit)
     }
 }
 
 pub(super) async fn watch(crew: &Crew) -> Infallible {
-    let (worker, limit) = (&crew.worker, crew.worker.plan.watchdog);
+    let (worker, limit) = (&crew.worker, crew.worker.plan.policy.watchdog);
     let tick = (limit / 10).clamp(SHORTEST_TICK, LONGEST_TICK);
     let (mut silences, mut looked_at) =
-        (vec![Silence::default(); worker.plan.concurrency], Instant::now());
+        (vec![Silence::default(); worker.plan.policy.concurrency], Instant::now());
     loop {
         sleep(tick).await;
         // If this thread was held up, so was the process, and its handlers are not to blame.
