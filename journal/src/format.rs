@@ -19,6 +19,8 @@ use std::io;
 
 use bytes::{Buf, BufMut, Bytes};
 
+use crate::storage::BLOCK_BYTES;
+
 /// The version of every file of a journal.
 pub(crate) const VERSION: u32 = 1;
 
@@ -26,6 +28,9 @@ pub(crate) const CHECKSUM_BYTES: usize = 4;
 pub(crate) const GROUP_MAGIC: &[u8; 4] = b"HLJG";
 pub(crate) const GROUP_HEADER_BYTES: usize = 60;
 pub(crate) const RECORD_HEADER_BYTES: usize = 20;
+
+/// No log reaches this `seq` or index, and sums of lower ones cannot overflow.
+const MAX_NUMBER: u64 = 1 << 62;
 
 /// A place between two groups.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,6 +58,9 @@ impl Place {
     }
 
     fn checksum(self, item: &[u8]) -> [u8; CHECKSUM_BYTES] {
+        if cfg!(fuzzing) {
+            return [0; CHECKSUM_BYTES];
+        }
         let place = (u128::from(self.offset) << 64 | u128::from(self.salt)).to_le_bytes();
         (crc_fast::crc32_iscsi(&item[CHECKSUM_BYTES..]) ^ crc_fast::crc32_iscsi(&place))
             .to_le_bytes()
@@ -114,7 +122,17 @@ impl GroupHeader {
         let _term = fields.get_u64_le();
         let mut point = || Point { index: fields.get_u64_le(), seq: fields.get_u64_le() };
         let header = Self { length, padded_length, start: point(), end: point() };
-        Ok((GROUP_HEADER_BYTES as u32..=padded_length).contains(&length).then_some(header))
+        Ok(header.is_possible().then_some(header))
+    }
+
+    /// A checksum can match by chance, or in a file that another program has made.
+    fn is_possible(&self) -> bool {
+        let Self { length, padded_length, start, end } = *self;
+        (GROUP_HEADER_BYTES as u32..=padded_length).contains(&length)
+            && padded_length - length < BLOCK_BYTES as u32
+            && (start.index..MAX_NUMBER).contains(&end.index)
+            && (start.seq..MAX_NUMBER).contains(&end.seq)
+            && start.index.min(start.seq) > 0
     }
 }
 
@@ -158,8 +176,12 @@ impl Record {
 
     pub(crate) fn decode(place: Place, item: Bytes) -> Option<Self> {
         let mut fields = place.verify(&item)?;
-        let _length = fields.try_get_u32_le().ok()?;
+        let length = fields.try_get_u32_le().ok()? as usize;
         let (seq, span) = (fields.try_get_u64_le().ok()?, fields.try_get_u32_le().ok()?);
-        Some(Self { seq, span, bytes: item.slice(RECORD_HEADER_BYTES..) })
+        (length == item.len() && seq < MAX_NUMBER).then(|| Self {
+            seq,
+            span,
+            bytes: item.slice(RECORD_HEADER_BYTES..),
+        })
     }
 }

@@ -195,3 +195,46 @@ fn cut(storage: &dyn Storage, segment: &Segment, length: u64) -> io::Result<bool
     }
     Ok(length > 0)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::format::{GROUP_HEADER_BYTES, GroupHeader, RECORD_HEADER_BYTES, Record};
+    use crate::storage::MemoryStorage;
+    use crate::{Entry, Journal};
+
+    /// The fuzzer found these. Each has checksums that are right.
+    #[test]
+    fn a_group_that_no_writer_could_make_is_damage() {
+        const HUGE: u32 = 1 << 30;
+        let (first, whole) = (Point::ORIGIN, (GROUP_HEADER_BYTES + RECORD_HEADER_BYTES) as u32);
+        let second = Point { index: 2, seq: 1 };
+        for (case, offset, length, padded_length, end) in [
+            ("endless padding", 0, whole, HUGE, second),
+            ("a record that passes the file's end", 0, HUGE, HUGE, second),
+            ("no index of its own", 0, whole, whole, first),
+            ("the first index, further on", 3, whole + 1, whole + 1, second),
+        ] {
+            let (storage, segment) =
+                (Arc::new(MemoryStorage::default()), Segment::new(first, None));
+            let mut bytes = AlignedBuffer::default();
+            bytes.resize(offset + whole as usize);
+            let (place, group) = (segment.place(offset as u64), &mut bytes[offset..]);
+            GroupHeader { length, padded_length, start: first, end }.encode(place, group);
+            let (place, record) =
+                (place.plus(GROUP_HEADER_BYTES), &mut group[GROUP_HEADER_BYTES..]);
+            Record::encode_header(place, 1, 0, record);
+            record[4..8].copy_from_slice(&(length - GROUP_HEADER_BYTES as u32).to_le_bytes());
+            place.sign(record);
+            storage.create(&segment.name()).unwrap().write_at(0, &bytes).unwrap();
+
+            let (mut journal, _) = Journal::open(storage.clone()).unwrap();
+            let seq = journal.append(1, &[b"new"]);
+            journal.commit().unwrap();
+            let mut cursor = journal.reader().cursor_at(1);
+            let last = std::iter::from_fn(|| cursor.read().unwrap()).last();
+            assert!(matches!(last, Some(Entry::Record(record)) if record.seq == seq), "{case}");
+            assert!(storage.list().unwrap().iter().all(|(_, bytes)| *bytes < 1 << 20), "{case}");
+        }
+    }
+}

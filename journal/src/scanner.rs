@@ -89,7 +89,8 @@ impl Scanner {
             if bytes.len() < GROUP_HEADER_BYTES {
                 return Ok(None);
             }
-            if let Some(header) = GroupHeader::decode(self.segment.place(offset), &bytes)? {
+            let header = GroupHeader::decode(self.segment.place(offset), &bytes)?;
+            if let Some(header) = header.filter(|header| self.segment.may_hold(header, offset)) {
                 self.segment.note_group(header.start, offset);
                 return Ok(Some(Group {
                     header,

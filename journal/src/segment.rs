@@ -3,7 +3,7 @@
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
-use crate::format::{Place, Point};
+use crate::format::{GroupHeader, Place, Point};
 
 /// The distance between landmarks, and so about the most that a seek reads in vain.
 const LANDMARK_BYTES: u64 = 256 * 1024;
@@ -75,6 +75,17 @@ impl Segment {
         let groups = next.start.index - self.start.index;
         !self.is_rewritten()
             && self.bytes() < groups.saturating_mul(2 * crate::storage::BLOCK_BYTES as u64)
+    }
+
+    /// Only in a rewritten one do several groups share an index.
+    pub(crate) fn may_hold(
+        &self,
+        GroupHeader { start, end, .. }: &GroupHeader,
+        offset: u64,
+    ) -> bool {
+        let has_own_index =
+            start.index < end.index && (offset == 0 || start.index > self.start.index);
+        start.index >= self.start.index && (has_own_index || self.is_rewritten())
     }
 
     pub(crate) fn is_replaced(&self) -> bool {
