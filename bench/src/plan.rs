@@ -19,7 +19,7 @@ use crate::trials::paced::Paced;
 use crate::trials::replay::Replay;
 use crate::trials::requests::Requests;
 use crate::trials::stream::Stream;
-use crate::trials::{beside, command_line};
+use crate::trials::{beside, command_line, siege};
 
 const MILLION: u64 = 1_000_000;
 const ALL: &[Broker] = &[Holdline, NatsCore, RedisPubSub, Mosquitto, JetStream, RedisStreams];
@@ -50,6 +50,7 @@ pub async fn run(bench: &Bench) -> Result<()> {
     workers(bench).await?;
     requests(bench).await?;
     own_features(bench).await?;
+    transports(bench).await?;
     neighbours(bench).await?;
     full_log(bench).await?;
     ten_times(bench).await
@@ -190,6 +191,60 @@ async fn own_features(bench: &Bench) -> Result<()> {
         bench.compare(name, sides.into(), &[measure(0, "deliveries/s", target)]).await?;
     }
     Ok(())
+}
+
+async fn transports(bench: &Bench) -> Result<()> {
+    let (tiny, large) = (small(One(1), 15 * MILLION), Stream::new(65_536..=65_536, One(1), 60_000));
+    let wildcards = small(Spread { topics: 10_000, subscribers: 100 }, 4 * MILLION);
+    for (name, scheme, work, target) in [
+        ("Transport: Unix, 128 B", "unix", &tiny, RatioAtLeast(1.0)),
+        ("Transport: Unix, 64 KiB", "unix", &large, RatioAtLeast(1.0)),
+        ("Transport: TLS, 128 B", "tls", &tiny, RatioAtLeast(0.6)),
+        ("Transport: TLS, 64 KiB", "tls", &large, RatioAtLeast(0.6)),
+        ("Transport: TLS, 10,000 topics → 100 wildcards", "tls", &wildcards, Target::None),
+        ("Transport: WebSocket, 128 B", "ws", &tiny, RatioAtLeast(0.6)),
+        ("Transport: WebSocket, 64 KiB", "ws", &large, RatioAtLeast(0.6)),
+        ("Transport: WebSocket and TLS, 128 B", "wss", &tiny, Target::None),
+        ("Transport: WebSocket and TLS, 64 KiB", "wss", &large, Target::None),
+    ] {
+        let over = peers::Holdline { scheme: Some(scheme), ..bench.holdline() };
+        let sides = vec![bench.side(scheme, over, work), bench.side("tcp", bench.holdline(), work)];
+        bench.compare(name, sides, &[measure(0, "deliveries/s", target)]).await?;
+    }
+
+    let (native, http) = (peers::Holdline { from: Start::Beginning, ..bench.holdline() }, || {
+        peers::HoldlineHttp(bench.holdline())
+    });
+    for (name, publishers, target) in [
+        ("HTTP: 64 connections awaiting each event", 64, RatioAtLeast(0.5)),
+        ("HTTP: 1 connection awaiting each event", 1, Target::None),
+    ] {
+        let work = Confirmed { publishers };
+        let sides =
+            vec![bench.side("http", http(), &work), bench.side("tcp", native.clone(), &work)];
+        bench.compare(name, sides, &[measure(0, "confirmations/s", target)]).await?;
+    }
+    for (name, work) in [
+        ("HTTP: batches → Server-Sent Events, 128 B", &tiny),
+        ("HTTP: batches → Server-Sent Events, 64 KiB", &large),
+    ] {
+        let sides = vec![bench.side("http", http(), work), bench.side("tcp", native.clone(), work)];
+        bench.compare(name, sides, &[measure(0, "deliveries/s", Target::None)]).await?;
+    }
+
+    let (native, tiny) = (&native, &tiny);
+    let sides = [("with", true), ("without", false)].map(|(label, is_besieged)| {
+        Side::new(label, async move || {
+            siege::rate(native, &native.start(&bench.scratch).await?, tiny, is_besieged).await
+        })
+    });
+    bench
+        .compare(
+            "Siege: 5,000 strangers and junk",
+            sides.into(),
+            &[rate(0.5)[0], measure(1, PEAK, Under(512.0))],
+        )
+        .await
 }
 
 async fn neighbours(bench: &Bench) -> Result<()> {

@@ -6,43 +6,53 @@ use std::sync::Arc;
 use futures_util::stream::{self, StreamExt};
 use holdline_journal::storage::run_work;
 use tokio::task::JoinSet;
-use tokio::time::timeout;
-use tracing::{Instrument, error, info, info_span};
+use tokio::time::{MissedTickBehavior, interval, timeout};
+use tracing::{Instrument, error, field, info, info_span};
 
 use crate::commit::Committer;
+use crate::context::Context;
 use crate::delivery::Feed;
-use crate::limits::{FAREWELL_TIMEOUT, MAX_REFUSALS, max_connections};
+use crate::door::Door;
+use crate::limits::{FAREWELL_TIMEOUT, MAX_LEAVING_SOCKETS, TICK};
 use crate::log::Log;
 use crate::log::record::Record;
-use crate::session::{self, Context};
-use crate::{Config, Error, Listener};
+use crate::{Config, Error, Listener, Reloader, connection};
 
 /// A broker whose log is open and recovered.
 pub struct Broker {
     log: Log,
     config: Config,
+    door: Arc<Door>,
 }
 
 impl Broker {
     /// Locks the log and recovers it.
     ///
     /// Cancel safe: recovery runs to its end, and then lets go of the lock.
-    pub async fn open(config: Config) -> Result<Self, Error> {
-        if config.max_bytes < Config::MIN_BYTES {
-            return Err(Error::TooLittleDisk(config.max_bytes));
-        }
+    pub async fn open(mut config: Config) -> Result<Self, Error> {
+        config.check_size()?;
         run_work(config.is_blocking(), move || {
             let mut log = Log::open(config.open_storage()?, config.clock).map_err(Error::Open)?;
             if config.resumes_retention {
                 log.append(Record::RetentionResumed, None);
             }
-            Ok(Self { log, config })
+            let door = Door::new(config.access.clone(), config.limits.clone().into());
+            // The door has them now, and there may be very many.
+            config.access.users.iter_mut().for_each(|users| users.clear());
+            Ok(Self { log, config, door })
         })
         .await
     }
 
+    /// A handle that changes users, rules and certificates while it serves.
+    pub fn reloader(&self) -> Reloader {
+        Reloader(self.door.clone())
+    }
+
     /// Serves `listeners` until `shutdown` completes. It then confirms what it has taken, tells the
-    /// clients, and closes the log. It returns early only if storage fails.
+    /// clients, and closes the log. It returns early only if storage fails, or if a listener
+    /// is open to the network without both TLS and users, and the config is not
+    /// [`insecure`](Config::insecure).
     ///
     /// Cancel safe: to clients, dropping it looks like a crash, and nothing confirmed is lost.
     pub async fn serve(
@@ -50,16 +60,25 @@ impl Broker {
         listeners: impl IntoIterator<Item = Listener>,
         shutdown: impl Future,
     ) -> Result<(), Error> {
+        let listeners = Vec::from_iter(listeners);
+        for Listener { address, kind, .. } in &listeners {
+            address
+                .iter()
+                .try_for_each(|address| self.config.check_listener(address.clone(), *kind))?;
+        }
         let feed = Arc::new(Feed::new(&self.log, self.config.clock));
         let (intake, committer) = Committer::start(self.log, feed.clone(), self.config.clone());
         let context = Arc::new(Context::new(intake, feed, &self.config));
-        let mut connections = stream::select_all(listeners.into_iter().map(|listener| {
+        let mut arrivals = stream::select_all(listeners.into_iter().map(|listener| {
             info!("listening on {}", listener.url());
-            Box::pin(listener.connections())
+            Box::pin(listener.arrivals())
         }));
 
         let (mut shutdown, mut committer) = (pin!(shutdown), pin!(committer));
-        let (mut sessions, capacity) = (JoinSet::new(), max_connections());
+        let (mut sessions, capacity) =
+            (JoinSet::new(), self.door.max_sockets + MAX_LEAVING_SOCKETS);
+        let mut ticks = interval(TICK);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         // If this future is dropped, sessions must not give up their names as they go.
         let _stops_on_drop = context.stopping.clone().drop_guard();
         let failure = loop {
@@ -72,15 +91,16 @@ impl Broker {
                         error!(%error, "a session ended in a panic");
                     }
                 }
-                Some((transport, peer)) = connections.next(), if sessions.len() < capacity + MAX_REFUSALS => {
-                    let has_room = sessions.len() < capacity;
-                    let session = session::run(transport, context.clone(), has_room);
-                    sessions.spawn(session.instrument(info_span!("client", %peer)));
+                _ = ticks.tick() => self.door.tick(),
+                Some(arrival) = arrivals.next(), if sessions.len() < capacity => {
+                    let span = info_span!("client", peer = arrival.peer.map(field::display), user = field::Empty);
+                    let guest = self.door.admit(arrival.peer.map(|peer| peer.ip()));
+                    sessions.spawn(connection::run(arrival, guest, context.clone()).instrument(span));
                 }
             }
         };
 
-        drop(connections);
+        drop(arrivals);
         context.stopping.cancel();
         let all_ended = async { while sessions.join_next().await.is_some() {} };
         let _ = timeout(FAREWELL_TIMEOUT, all_ended).await;

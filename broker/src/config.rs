@@ -5,14 +5,16 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use holdline_journal::storage::{DiskStorage, MemoryStorage, Storage};
+use holdline_protocol::address::Address;
 use holdline_protocol::topic::Filter;
 
-use crate::Error;
 use crate::limits::{
-    INTAKE_BYTES, MAX_DEAD_LETTERS, MAX_IDEMPOTENCY_KEYS, MAX_RETAINED_TABLE_BYTES,
-    MAX_WORKER_ENTRIES, SEGMENT_BYTES, SHARED_WAITING_BYTES,
+    INTAKE_BYTES, InvalidLimit, Limits, MAX_DEAD_LETTERS, MAX_IDEMPOTENCY_KEYS,
+    MAX_RETAINED_TABLE_BYTES, MAX_WORKER_ENTRIES, SEGMENT_BYTES, SHARED_WAITING_BYTES,
 };
+use crate::listener::Kind;
 use crate::log::Usage;
+use crate::{Access, Error};
 
 const MIB: u64 = 1024 * 1024;
 const DAY: Duration = Duration::from_secs(24 * 3600);
@@ -28,6 +30,9 @@ pub struct Config {
     pub(crate) idempotency_window: Duration,
     pub(crate) resumes_retention: bool,
     pub(crate) clock: fn() -> SystemTime,
+    pub(crate) access: Access,
+    pub(crate) limits: Limits,
+    is_insecure: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -39,7 +44,7 @@ enum Place {
 
 impl Config {
     /// The least that [`max_disk`](Self::max_disk) accepts.
-    pub(crate) const MIN_BYTES: u64 = MIB;
+    const MIN_BYTES: u64 = MIB;
 
     /// Keeps events in `directory` for 7 days or up to 10 GiB, each synced before it is confirmed.
     pub fn disk(directory: impl Into<PathBuf>) -> Self {
@@ -51,6 +56,9 @@ impl Config {
             idempotency_window: DAY,
             resumes_retention: false,
             clock: SystemTime::now,
+            access: Access::default(),
+            limits: Limits::default(),
+            is_insecure: false,
         }
     }
 
@@ -95,6 +103,54 @@ impl Config {
     /// Reads the time of day from `clock`, as a simulation needs.
     pub fn clock(self, clock: fn() -> SystemTime) -> Self {
         Self { clock, ..self }
+    }
+
+    /// Who may get in. By default there are no users, and anyone on this machine may do anything.
+    pub fn access(self, access: Access) -> Self {
+        Self { access, ..self }
+    }
+
+    /// Sets a limit, with the name and the value that it has under `[limits]` in a config file.
+    pub fn limit(mut self, name: &str, value: &str) -> Result<Self, InvalidLimit> {
+        self.limits.set(name, value).map(|()| self)
+    }
+
+    /// Allows listening beyond this machine without TLS, or without users.
+    pub fn insecure(self) -> Self {
+        Self { is_insecure: true, ..self }
+    }
+
+    /// Gives the error that a start on `urls` would, if it lies in the settings. It binds and opens
+    /// nothing.
+    ///
+    /// Cancel safe.
+    pub async fn check(&self, urls: &[String]) -> Result<(), Error> {
+        for url in urls {
+            let address = url.parse()?;
+            let kind =
+                Kind::of(&address).await.map_err(|error| Error::Listen(address.clone(), error))?;
+            self.check_listener(address, kind)?;
+        }
+        self.check_size()
+    }
+
+    pub(crate) fn check_size(&self) -> Result<(), Error> {
+        if self.max_bytes < Self::MIN_BYTES {
+            Err(Error::TooLittleDisk(self.max_bytes))
+        } else {
+            Ok(())
+        }
+    }
+
+    pub(crate) fn check_listener(&self, address: Address, kind: Kind) -> Result<(), Error> {
+        let problem = match (kind.scheme.is_tls, self.access.users.is_some()) {
+            (true, _) if self.access.tls.is_none() => return Err(Error::NoCertificate(address)),
+            _ if kind.is_local || self.is_insecure => return Ok(()),
+            (true, true) => return Ok(()),
+            (_, false) => "and with no users anyone could read and publish every event",
+            (false, true) => "and without TLS anyone on the way could read tokens and events",
+        };
+        Err(Error::Exposed(address, problem))
     }
 
     /// A small log has small segments, so that it can stay close to its limit.

@@ -13,8 +13,22 @@ pub enum Error {
     #[error(transparent)]
     Url(#[from] InvalidUrl),
     /// A listener's address cannot be had.
-    #[error("cannot listen on {0}: {1}; {advice}", advice = listen_advice(.1))]
+    #[error("cannot listen on {0}: {1}; {advice}", advice = listen_advice(.0, .1))]
     Listen(Address, io::Error),
+    /// A listener would let the network in without TLS, or without users.
+    #[error(
+        "{0} is open to the network, {1}; run `holdline-broker init --host NAME` for a secured \
+         config, or listen on 127.0.0.1, or add --insecure if you trust the network"
+    )]
+    Exposed(Address, &'static str),
+    /// A listener needs a certificate.
+    #[error(
+        "{0} needs a certificate; set one under [tls], or run `holdline-broker init --host NAME`"
+    )]
+    NoCertificate(Address),
+    /// A reload would take away what the listeners rely on.
+    #[error("{0}; that takes a restart")]
+    Reload(&'static str),
     /// The data directory is locked or unwritable.
     #[error("the data directory is unusable: {0}")]
     Directory(DirectoryError),
@@ -46,8 +60,13 @@ impl From<DirectoryError> for Error {
     }
 }
 
-fn listen_advice(error: &io::Error) -> &'static str {
+fn listen_advice(address: &Address, error: &io::Error) -> &'static str {
+    let is_file = matches!(address, Address::Unix(_));
     match error.kind() {
+        io::ErrorKind::AddrInUse if is_file => "a running broker or another file has that name",
+        _ if is_file => {
+            "name a file, by a path under 100 bytes, in a directory that you may write to"
+        }
         io::ErrorKind::AddrInUse => "stop the program that has the port, or listen on another port",
         io::ErrorKind::PermissionDenied => "listen on a port above 1023",
         _ => "name an address of this machine, such as 127.0.0.1",

@@ -15,32 +15,44 @@
 //! | Module | Job |
 //! |---|---|
 //! | `listener` | Accepts connections |
-//! | `session` | Speaks the protocol with one client |
+//! | `door`, `access` | Count them, log them in, and say what each may do |
+//! | `connection` | Takes one through TLS to its front end |
+//! | `session`, `http` | The front ends: Holdline's protocol, and plain HTTP |
 //! | `commit` | Orders batches, drops resends, and syncs a group at a time |
 //! | `log` | The records, and the state that follows from them |
 //! | `delivery` | Serves each subscriber from its position, out of memory or off the disk |
 //! | `group` | Splits one subscription among several members |
 //! | `retention` | Gives up old events, and cleans the files |
 //!
-//! `broker` starts and stops them, `config` and `limits` bound them, and `check` works
-//! on a log without them. `command` is the binary.
+//! `broker` starts and stops them, and `context` is what connections share. `config`, `limits`,
+//! `memory` and `dismissal` bound them, and `check` works on a log without them. `command` is the binary.
 
+mod access;
 mod broker;
 mod check;
 mod commit;
 mod config;
+mod connection;
+mod context;
 mod delivery;
+mod dismissal;
+mod door;
 mod error;
 mod group;
+mod http;
 mod limits;
 mod listener;
 mod log;
+mod memory;
 mod retention;
 mod session;
 
+pub use access::{Access, Certificate, Digest, InvalidText, Origin, Rule, Tls, User, UserName};
 pub use broker::Broker;
 pub use check::{Findings, back_up, check};
 pub use config::Config;
+pub use door::Reloader;
 pub use error::Error;
 pub use holdline_protocol::topic::Filter;
+pub use limits::InvalidLimit;
 pub use listener::Listener;

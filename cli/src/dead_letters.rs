@@ -11,6 +11,7 @@ use tracing::info;
 
 use crate::confirm::Consent;
 use crate::output::{Payload, cell, print_line, timestamp};
+use crate::target::Target;
 
 /// How many are in memory at a time.
 const PAGE: usize = 64;
@@ -49,8 +50,8 @@ enum Action {
     },
 }
 
-pub async fn run(url: &str, arguments: Arguments) -> anyhow::Result<()> {
-    let broker = DeadLetters::new(url).timeout(arguments.options.timeout);
+pub async fn run(target: &Target, arguments: Arguments) -> anyhow::Result<()> {
+    let broker = target.builder(DeadLetters::new).timeout(arguments.options.timeout);
     match &arguments.action.unwrap_or(Action::List { name: None }) {
         Action::List { name: None } => print_counts(&broker, arguments.options.json).await,
         Action::List { name: Some(name) } => {

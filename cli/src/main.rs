@@ -6,7 +6,7 @@
 //! | `subscribe`, `start`, `output` | `holdline sub`, its `--from`, and what it prints |
 //! | `work`, `program`, `process_group` | `holdline work`, and the commands that it runs |
 //! | `request`, `subscriptions`, `workers`, `dead_letters`, `outbox` | The verbs of those names |
-//! | `listing` | The options that three of them share |
+//! | `target`, `listing` | The options that all of them share, and those that three do |
 //! | `progress`, `confirm`, `interrupt` | When to give up, when to ask, and Ctrl-C |
 
 mod confirm;
@@ -25,6 +25,7 @@ mod request;
 mod start;
 mod subscribe;
 mod subscriptions;
+mod target;
 mod work;
 mod workers;
 
@@ -33,9 +34,10 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::{Parser, Subcommand};
-use holdline_client::DEFAULT_URL;
 use tracing_appender::non_blocking::NonBlockingBuilder;
 use tracing_subscriber::fmt::writer::BoxMakeWriter;
+
+use crate::target::Target;
 
 /// Lines that wait for a full stderr. Past this they are dropped; the broker has the status.
 const MAX_QUEUED_NEWS: usize = 10_000;
@@ -44,9 +46,8 @@ const MAX_QUEUED_NEWS: usize = 10_000;
 #[derive(Parser)]
 #[command(name = "holdline", version)]
 struct Arguments {
-    /// The broker; several may be given, separated by commas
-    #[arg(long, global = true, env = "HOLDLINE_URL", default_value = DEFAULT_URL)]
-    url: String,
+    #[command(flatten)]
+    target: Target,
 
     #[command(subcommand)]
     verb: Verb,
@@ -73,7 +74,7 @@ enum Verb {
 }
 
 fn main() -> ExitCode {
-    let Arguments { url, verb } = Arguments::parse();
+    let Arguments { target, verb } = Arguments::parse();
     // Commands may fill stderr, and a worker's watchdog must not wait for that.
     let (news, _flushed_on_drop) = if matches!(verb, Verb::Work(_)) {
         let builder = NonBlockingBuilder::default().buffered_lines_limit(MAX_QUEUED_NEWS);
@@ -90,7 +91,7 @@ fn main() -> ExitCode {
         .without_time()
         .log_internal_errors(false)
         .init();
-    match run(&url, verb) {
+    match run(&target, verb) {
         Ok(()) => ExitCode::SUCCESS,
         // As in `holdline sub | head`.
         Err(error) if error.downcast_ref().is_some_and(is_broken_pipe) => ExitCode::SUCCESS,
@@ -105,20 +106,20 @@ fn is_broken_pipe(error: &io::Error) -> bool {
     error.kind() == io::ErrorKind::BrokenPipe
 }
 
-fn run(url: &str, verb: Verb) -> anyhow::Result<()> {
+fn run(target: &Target, verb: Verb) -> anyhow::Result<()> {
     // The verb runs on this thread and the client's task on the worker, so a full pipe on stdout
     // never stops the probes.
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
     let result = match verb {
-        Verb::Pub(arguments) => runtime.block_on(publish::run(url, arguments)),
-        Verb::Subscriptions(arguments) => runtime.block_on(subscriptions::run(url, arguments)),
-        Verb::Work(arguments) => runtime.block_on(work::run(url, arguments)),
-        Verb::Request(arguments) => runtime.block_on(request::run(url, arguments)),
-        Verb::Workers(arguments) => runtime.block_on(workers::run(url, arguments)),
-        Verb::DeadLetters(arguments) => runtime.block_on(dead_letters::run(url, arguments)),
-        Verb::Outbox(arguments) => runtime.block_on(outbox::run(url, arguments)),
-        Verb::Sub(arguments) => runtime.block_on(subscribe::run(url, arguments)),
+        Verb::Pub(arguments) => runtime.block_on(publish::run(target, arguments)),
+        Verb::Subscriptions(arguments) => runtime.block_on(subscriptions::run(target, arguments)),
+        Verb::Work(arguments) => runtime.block_on(work::run(target, arguments)),
+        Verb::Request(arguments) => runtime.block_on(request::run(target, arguments)),
+        Verb::Workers(arguments) => runtime.block_on(workers::run(target, arguments)),
+        Verb::DeadLetters(arguments) => runtime.block_on(dead_letters::run(target, arguments)),
+        Verb::Outbox(arguments) => runtime.block_on(outbox::run(target, arguments)),
+        Verb::Sub(arguments) => runtime.block_on(subscribe::run(target, arguments)),
     };
     // A read of stdin cannot be cancelled, and must not delay the exit for long. A task that is
     // dropped here kills its command.

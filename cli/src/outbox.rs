@@ -12,6 +12,7 @@ use tracing::info;
 use crate::confirm::Consent;
 use crate::output::print_line;
 use crate::progress::{DEFAULT_PATIENCE, close_patiently};
+use crate::target::Target;
 
 /// Enough to see what is wrong.
 const REJECTED_SHOWN: usize = 10;
@@ -47,7 +48,7 @@ enum Action {
     Discard(Consent),
 }
 
-pub async fn run(url: &str, arguments: Arguments) -> anyhow::Result<()> {
+pub async fn run(target: &Target, arguments: Arguments) -> anyhow::Result<()> {
     let Arguments { directory, timeout, action } = arguments;
     let (status, rejected) = Outbox::inspect(&directory, REJECTED_SHOWN)?;
     match action {
@@ -60,8 +61,12 @@ pub async fn run(url: &str, arguments: Arguments) -> anyhow::Result<()> {
         }
         Action::Drain | Action::Retry => {
             // Whatever limit it was filled under, draining needs none.
-            let publisher =
-                Publisher::builder(url).outbox(directory).outbox_limit(u64::MAX).connect().await?;
+            let publisher = target
+                .builder(Publisher::builder)
+                .outbox(directory)
+                .outbox_limit(u64::MAX)
+                .connect()
+                .await?;
             let outbox = publisher.outbox().context("the publisher has no outbox")?;
             let retried =
                 if matches!(action, Action::Retry) { outbox.retry_rejected().await? } else { 0 };

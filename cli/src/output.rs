@@ -6,7 +6,7 @@ use std::time::SystemTime;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use holdline_client::Event;
-use serde::{Serialize, Serializer};
+use serde::Serialize;
 
 const BUFFER_BYTES: usize = 64 * 1024;
 
@@ -15,31 +15,6 @@ pub struct Output {
     is_json: bool,
     is_terminal: bool,
     json: Vec<u8>,
-}
-
-#[derive(Serialize)]
-struct JsonEvent<'a> {
-    seq: u64,
-    position: String,
-    topic: &'a str,
-    #[serde(serialize_with = "time")]
-    published_at: SystemTime,
-    #[serde(serialize_with = "time")]
-    stored_at: SystemTime,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    key: Option<&'a str>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    headers: Vec<(&'a str, &'a str)>,
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    possible_repeat: bool,
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    retain: bool,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    expires_after_ms: Option<u128>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    idempotency_key: Option<&'a str>,
-    #[serde(flatten)]
-    payload: Payload<'a>,
 }
 
 /// One field of a JSON object.
@@ -60,29 +35,6 @@ impl<'a> From<&'a [u8]> for Payload<'a> {
 
 pub fn timestamp(time: SystemTime) -> String {
     humantime::format_rfc3339_millis(time).to_string()
-}
-
-fn time<S: Serializer>(time: &SystemTime, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.collect_str(&humantime::format_rfc3339_millis(*time))
-}
-
-impl<'a> From<&'a Event> for JsonEvent<'a> {
-    fn from(event: &'a Event) -> Self {
-        Self {
-            seq: event.seq(),
-            position: event.position().to_string(),
-            topic: event.topic(),
-            published_at: event.published_at(),
-            stored_at: event.stored_at(),
-            key: event.key(),
-            headers: event.headers().collect(),
-            possible_repeat: event.is_possible_repeat(),
-            retain: event.is_retained(),
-            expires_after_ms: event.expires_after().map(|life| life.as_millis()),
-            idempotency_key: event.idempotency_key(),
-            payload: event.payload().into(),
-        }
-    }
 }
 
 impl Output {
@@ -107,7 +59,7 @@ impl Output {
         let mut line = event.payload();
         if self.is_json {
             self.json.clear();
-            serde_json::to_writer(&mut self.json, &JsonEvent::from(event))?;
+            serde_json::to_writer(&mut self.json, event)?;
             line = &self.json;
         }
         if self.is_terminal {

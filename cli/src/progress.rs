@@ -20,9 +20,12 @@ pub async fn stalled(
     let (mut before, mut moved_at) = (progress(), Instant::now());
     loop {
         sleep(CHECK_INTERVAL.min(patience)).await;
-        let is_crossing = publisher.state().current() == ConnectionState::Waiting(Delay::SlowLink);
+        let is_under_way = matches!(
+            publisher.state().current(),
+            ConnectionState::Waiting(Delay::SlowLink | Delay::RateLimit)
+        );
         let now = progress();
-        if std::mem::replace(&mut before, now) < now || is_crossing || now >= goal() {
+        if std::mem::replace(&mut before, now) < now || is_under_way || now >= goal() {
             moved_at = Instant::now();
         } else if moved_at.elapsed() >= patience {
             return;

@@ -16,6 +16,7 @@ use crate::interrupt;
 use crate::lines::Lines;
 use crate::message::{Labels, read_payload};
 use crate::progress::{DEFAULT_PATIENCE, close_patiently, give_up, stalled, stalled_draining};
+use crate::target::Target;
 
 const BY_LINES: &str = "; to publish each of its lines, send it to stdin";
 
@@ -81,10 +82,10 @@ impl Arguments {
     }
 }
 
-pub async fn run(url: &str, arguments: Arguments) -> anyhow::Result<()> {
+pub async fn run(target: &Target, arguments: Arguments) -> anyhow::Result<()> {
     let message = arguments.message()?;
     let interrupted = interrupt::catch()?;
-    let mut builder = Publisher::builder(url);
+    let mut builder = target.builder(Publisher::builder);
     builder = arguments.outbox.iter().fold(builder, |builder, directory| builder.outbox(directory));
     builder = arguments
         .outbox_limit

@@ -9,6 +9,7 @@ use holdline_client::{Error, Requester};
 
 use crate::message::{Labels, read_payload};
 use crate::output::Output;
+use crate::target::Target;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -34,7 +35,7 @@ pub struct Arguments {
     timeout: Duration,
 }
 
-pub async fn run(url: &str, arguments: Arguments) -> anyhow::Result<()> {
+pub async fn run(target: &Target, arguments: Arguments) -> anyhow::Result<()> {
     let payload = match arguments.message {
         Some(message) => message.into_encoded_bytes(),
         None => read_payload(io::stdin(), "").context("cannot send stdin")?,
@@ -42,7 +43,7 @@ pub async fn run(url: &str, arguments: Arguments) -> anyhow::Result<()> {
     let message = arguments.labels.message(&arguments.topic, payload);
     message.check().with_context(|| format!("cannot send to {:?}", arguments.topic))?;
     let began = Instant::now();
-    let requester = Requester::builder(url).timeout(arguments.timeout).connect().await?;
+    let requester = target.builder(Requester::builder).timeout(arguments.timeout).connect().await?;
     let requester = requester.with_timeout(arguments.timeout.saturating_sub(began.elapsed()));
     let reply = requester.request_message(message).await.map_err(|error| match error {
         Error::NoReply(_) => Error::NoReply(arguments.timeout),

@@ -3,7 +3,7 @@
 use std::time::SystemTime;
 
 use anyhow::{Context, bail};
-use holdline_client::{Position, Start};
+use holdline_client::Start;
 use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
@@ -14,16 +14,8 @@ pub fn parse(text: &str) -> anyhow::Result<Start> {
 
 fn parse_at(text: &str, now: SystemTime, zone: TimeZone) -> anyhow::Result<Start> {
     let text = text.trim();
-    Ok(if text.eq_ignore_ascii_case("start") {
-        Start::Beginning
-    } else if text.eq_ignore_ascii_case("now") {
-        Start::Now
-    } else if text.eq_ignore_ascii_case("last") {
-        Start::Last
-    } else if let Ok(seq) = text.parse() {
-        Start::Seq(seq)
-    } else if let Ok(position) = text.parse::<Position>() {
-        position.into()
+    Ok(if let Some(start) = Start::from_word(text) {
+        start
     } else if let Ok(time) = text.parse::<Timestamp>() {
         SystemTime::try_from(time)?.into()
     } else if let Ok(local) = text.parse::<DateTime>() {

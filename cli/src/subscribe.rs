@@ -11,6 +11,7 @@ use tracing::{info, warn};
 
 use crate::interrupt;
 use crate::output::{Output, reader_gone};
+use crate::target::Target;
 
 /// Events are acknowledged once they have been flushed, so no more than this waits for that.
 const MAX_UNFLUSHED_EVENTS: usize = 4096;
@@ -52,8 +53,8 @@ pub struct Arguments {
     timeout: Option<Duration>,
 }
 
-pub async fn run(url: &str, arguments: Arguments) -> anyhow::Result<()> {
-    let mut builder = Subscriber::builder(url).from(arguments.from);
+pub async fn run(target: &Target, arguments: Arguments) -> anyhow::Result<()> {
+    let mut builder = target.builder(Subscriber::builder).from(arguments.from);
     builder = arguments.filters.iter().fold(builder, |builder, filter| builder.filter(filter));
     if let Some(timeout) = arguments.timeout {
         builder = builder.timeout(timeout);

@@ -8,7 +8,8 @@ use serde_json::json;
 use tabwriter::TabWriter;
 
 use crate::confirm::Consent;
-use crate::output::print_line;
+use crate::output::{cell, print_line};
+use crate::target::Target;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -40,6 +41,9 @@ enum Action {
         /// Give up its oldest events past this size, instead of making publishers wait, or `none`
         #[arg(long, value_name = "SIZE", value_parser = parse_limit::<ByteSize>)]
         max_backlog: Option<Limit<ByteSize>>,
+        /// Give the name to this user; for admins
+        #[arg(long, value_name = "USER")]
+        owner: Option<String>,
         #[command(flatten)]
         consent: Consent,
     },
@@ -85,11 +89,11 @@ fn parse_limit<T: std::str::FromStr<Err: std::fmt::Display>>(
     text.parse().map(|limit| Limit(Some(limit))).map_err(|error: T::Err| error.to_string())
 }
 
-pub async fn run(url: &str, arguments: Arguments) -> anyhow::Result<()> {
-    let broker = Subscriptions::new(url).timeout(arguments.options.timeout);
+pub async fn run(target: &Target, arguments: Arguments) -> anyhow::Result<()> {
+    let broker = target.builder(Subscriptions::new).timeout(arguments.options.timeout);
     let shown = match arguments.action.unwrap_or(Action::List) {
         Action::List => broker.list().await?,
-        Action::Create { name, filters, from, idle_expiry, max_backlog, consent } => {
+        Action::Create { name, filters, from, idle_expiry, max_backlog, owner, consent } => {
             let (expiry, cap) = (
                 idle_expiry.clone().and_then(|limit| limit.0),
                 max_backlog.clone().and_then(|limit| limit.0),
@@ -110,7 +114,7 @@ pub async fn run(url: &str, arguments: Arguments) -> anyhow::Result<()> {
             if let Some(Limit(limit)) = max_backlog {
                 new = new.max_backlog(limit.map(|size| size.as_u64()));
             }
-            vec![broker.create(new).await?]
+            vec![broker.create(owner.into_iter().fold(new, NewSubscription::owner)).await?]
         }
         Action::Seek { name, to, consent } => {
             let goes_back = |now: &Subscription| match to {
@@ -174,6 +178,7 @@ fn state(one: &Subscription) -> &'static str {
 fn to_json(one: &Subscription) -> serde_json::Value {
     json!({
         "name": one.name.as_str(),
+        "owner": one.owner,
         "state": state(one),
         "members": one.members,
         "standbys": one.standbys,
@@ -189,7 +194,11 @@ fn to_json(one: &Subscription) -> serde_json::Value {
 
 fn print_table(all: &[Subscription]) -> io::Result<()> {
     let mut table = TabWriter::new(io::stdout());
-    writeln!(table, "NAME\tSTATE\tBACKLOG\tACKED THROUGH\tLIMITS\tFILTERS")?;
+    let has_owners = all.iter().any(|one| one.owner.is_some());
+    let owner = |text: &str| {
+        if has_owners { format!("\t{}", cell(text.as_bytes())) } else { String::new() }
+    };
+    writeln!(table, "NAME{}\tSTATE\tBACKLOG\tACKED THROUGH\tLIMITS\tFILTERS", owner("OWNER"))?;
     for one in all {
         let members = if one.members > 0 { format!(" by {}", one.members) } else { String::new() };
         let standbys = if one.standbys > 0 {
@@ -209,8 +218,9 @@ fn print_table(all: &[Subscription]) -> io::Result<()> {
             Vec::from_iter(one.filters.iter().map(|filter| format!("{filter:?}"))).join(" ");
         writeln!(
             table,
-            "{}\t{}{members}{standbys}\t{}\t{}\t{limits}\t{filters}",
+            "{}{}\t{}{members}{standbys}\t{}\t{}\t{limits}\t{filters}",
             one.name,
+            owner(one.owner.as_deref().unwrap_or_default()),
             state(one),
             backlog(one),
             one.acked_through

@@ -12,6 +12,7 @@ use tracing::info;
 
 use crate::interrupt::{GRACE, Signals};
 use crate::program::Program;
+use crate::target::Target;
 
 /// `timeout` signals a process and then its group, and that is one interruption.
 const SAME_SIGNAL: Duration = Duration::from_millis(200);
@@ -68,10 +69,11 @@ pub struct Arguments {
     command: Vec<OsString>,
 }
 
-pub async fn run(url: &str, arguments: Arguments) -> anyhow::Result<()> {
+pub async fn run(target: &Target, arguments: Arguments) -> anyhow::Result<()> {
     let (tell_broken, mut broken) = mpsc::channel(1);
     let program = Arc::new(Program::find(&arguments.command, tell_broken)?);
-    let (mut signals, supervisor) = (Signals::catch()?, Supervisor::start(url)?);
+    let (mut signals, supervisor) =
+        (Signals::catch()?, target.builder(Supervisor::builder).start()?);
     let mut builder = (supervisor.worker(&arguments.name))
         .from(arguments.from)
         .concurrency(arguments.concurrency.get())

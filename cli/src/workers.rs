@@ -8,6 +8,7 @@ use serde_json::json;
 use tabwriter::TabWriter;
 
 use crate::output::{cell, print_line, timestamp};
+use crate::target::Target;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -45,8 +46,8 @@ enum Action {
     Forget { name: String },
 }
 
-pub async fn run(url: &str, arguments: Arguments) -> anyhow::Result<()> {
-    let broker = Workers::new(url).timeout(arguments.options.timeout);
+pub async fn run(target: &Target, arguments: Arguments) -> anyhow::Result<()> {
+    let broker = target.builder(Workers::new).timeout(arguments.options.timeout);
     let shown = match &arguments.action.unwrap_or(Action::List) {
         Action::List => broker.list().await?,
         Action::Stop { name } => broker.stop(name).await?,

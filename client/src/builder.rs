@@ -1,5 +1,6 @@
 //! The settings that all clients share.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,7 +8,9 @@ use holdline_protocol::address::Address;
 use holdline_protocol::limits::{MAX_DEAD_AFTER_MILLIS, MIN_DEAD_AFTER_MILLIS};
 
 use crate::Error;
-use crate::connection::{Connector, Network, StateWatcher, SystemNetwork, Timing};
+use crate::connection::{
+    Connector, Credentials, Dialer, Network, StateWatcher, SystemNetwork, Timing, check_support,
+};
 
 /// A client's settings. See [`PublisherBuilder`](crate::PublisherBuilder) and
 /// [`SubscriberBuilder`](crate::SubscriberBuilder). Mistakes are reported when the client starts.
@@ -15,7 +18,7 @@ use crate::connection::{Connector, Network, StateWatcher, SystemNetwork, Timing}
 #[derive(Clone)]
 pub struct Builder<Role> {
     urls: String,
-    network: Arc<dyn Network>,
+    dialer: Dialer,
     pub(crate) timing: Timing,
     pub(crate) timeout: Option<Duration>,
     pub(crate) role: Role,
@@ -23,14 +26,15 @@ pub struct Builder<Role> {
 
 impl<Role> Builder<Role> {
     pub(crate) fn with_role(urls: &str, role: Role) -> Self {
-        let network = Arc::new(SystemNetwork);
-        Self { urls: urls.to_owned(), network, timing: Timing::DEFAULT, timeout: None, role }
+        let dialer =
+            Dialer { network: Arc::new(SystemNetwork), credentials: Credentials::default() };
+        Self { urls: urls.to_owned(), dialer, timing: Timing::DEFAULT, timeout: None, role }
     }
 
     /// The same way to the same broker, with no timeout, for another kind of client.
     pub(crate) fn for_role<Other: Default>(&self) -> Builder<Other> {
-        let (urls, network) = (self.urls.clone(), self.network.clone());
-        Builder { urls, network, timing: self.timing, timeout: None, role: Other::default() }
+        let (urls, dialer) = (self.urls.clone(), self.dialer.clone());
+        Builder { urls, dialer, timing: self.timing, timeout: None, role: Other::default() }
     }
 
     /// The deadline for `connect`, and for each later call that waits for the broker to answer.
@@ -60,9 +64,46 @@ impl<Role> Builder<Role> {
         self
     }
 
+    /// Logs in with the token in this file, which is read again for each connection.
+    pub fn token_file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.dialer.credentials.token_file = Some(path.into());
+        self
+    }
+
+    /// Logs in with this token.
+    pub fn token(mut self, token: impl AsRef<str>) -> Self {
+        self.dialer.credentials.token = Some(token.as_ref().into());
+        self
+    }
+
+    /// Trusts the authorities in this PEM file, in place of the system's.
+    pub fn ca(mut self, path: impl Into<PathBuf>) -> Self {
+        self.dialer.credentials.ca = Some(path.into());
+        self
+    }
+
+    /// Logs in with the certificate and the private key in these PEM files, which may be the same.
+    pub fn certificate(mut self, path: impl Into<PathBuf>, key: impl Into<PathBuf>) -> Self {
+        self.dialer.credentials.certificate = Some(path.into());
+        self.dialer.credentials.certificate_key = Some(key.into());
+        self
+    }
+
+    /// Lets a token leave this machine without TLS, on a network that you trust.
+    pub fn allow_cleartext(mut self) -> Self {
+        self.dialer.credentials.allow_cleartext = true;
+        self
+    }
+
+    /// Sets all of those at once, such as to [`Credentials::from_env`].
+    pub fn credentials(mut self, credentials: Credentials) -> Self {
+        self.dialer.credentials = credentials;
+        self
+    }
+
     /// Resolves names and opens connections your way, such as through a proxy or a simulation.
     pub fn network(mut self, network: Arc<dyn Network>) -> Self {
-        self.network = network;
+        self.dialer.network = network;
         self
     }
 
@@ -74,6 +115,13 @@ impl<Role> Builder<Role> {
         if !(1..=*allowed.end()).contains(&self.timing.connect_timeout.as_millis()) {
             return Err(Error::Setting("connect_timeout must be between 1 ms and an hour"));
         }
-        Ok(Connector::new(Address::parse_list(&self.urls)?, self.network.clone(), self.timing))
+        if self.dialer.credentials.token.as_ref().is_some_and(|token| !token.is_plausible()) {
+            return Err(Error::Setting(
+                "a token is one word, as `holdline-broker user add` prints it",
+            ));
+        }
+        let addresses = Address::parse_list(&self.urls)?;
+        addresses.iter().try_for_each(check_support)?;
+        Ok(Connector::new(addresses, self.dialer.clone(), self.timing))
     }
 }

@@ -35,8 +35,8 @@ pub enum Error {
         /// How the last attempt ended.
         reason: String,
     },
-    /// An answer that retrying cannot mend: about the protocol, on the first connection, or about a
-    /// named subscription, at any time.
+    /// An answer that retrying cannot mend: about the protocol or the login, on the first
+    /// connection, or about a filter or a name, at any time.
     #[error("{0}{advice}", advice = if .0.code.0 <= ErrorCode::UNSUPPORTED_VERSION.0 { "; check that the URL names a Holdline broker" } else { "" })]
     Rejected(ProtocolError),
     /// Events were refused, by the client or by the broker. They are not stored; an outbox keeps

@@ -22,10 +22,13 @@
 //!
 //! Each client is a handle and a task on the current Tokio runtime. The task owns the socket.
 //!
+//! The URL chooses the transport. `tls://` needs the `tls` feature, `ws://` the `websocket` feature,
+//! and `wss://` both.
+//!
 //! | Module | Job |
 //! |---|---|
 //! | `builder` | The settings that all clients share |
-//! | `connection` | The timed connect check, retries, and the state that can be watched |
+//! | `connection` | Transports and logins, the timed connect check, retries, and the state that can be watched |
 //! | `publisher` | Hard state: keep each event until it is confirmed, and resend after a fault |
 //! | `outbox` | Keeping those events on disk |
 //! | `subscriber` | Soft state: probe, and resume from a position after silence |
@@ -46,7 +49,9 @@ mod subscriber;
 mod supervisor;
 
 pub use builder::Builder;
-pub use connection::{ConnectionState, InProcess, Network, StateWatcher, SystemNetwork};
+pub use connection::{
+    ConnectionState, Credentials, InProcess, Network, StateWatcher, SystemNetwork,
+};
 pub use error::Error;
 pub use holdline_protocol::address::DEFAULT_URL;
 pub use holdline_protocol::dead_letter::DeadLetterCount;
@@ -54,6 +59,7 @@ pub use holdline_protocol::error::{ErrorCode, ProtocolError};
 pub use holdline_protocol::frame::Delay;
 pub use holdline_protocol::limits::MAX_PAYLOAD_BYTES;
 pub use holdline_protocol::link::Transport;
+pub use holdline_protocol::login::Token;
 pub use holdline_protocol::named::Subscription;
 pub use holdline_protocol::position::{Gap, GapCause, Position, Start, UnixMillis};
 pub use holdline_protocol::worker::{Orders, WorkerListing, WorkerState, WorkerStatus};

@@ -1,7 +1,6 @@
 //! Request and reply.
 
 use std::fmt;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -10,6 +9,7 @@ use hashbrown::HashMap;
 use holdline_protocol::dead_letter::ERROR_HEADER;
 use holdline_protocol::error::ErrorCode;
 use holdline_protocol::frame::Id;
+use holdline_protocol::login::replies_prefix;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout_at};
 use tokio_util::task::AbortOnDropHandle;
@@ -22,8 +22,8 @@ use crate::{
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Who waits for the reply to each request, by its number.
-type Waiting = Arc<Mutex<HashMap<u64, oneshot::Sender<Event>>>>;
+/// Who waits for the reply to each request, by its topic.
+type Waiting = Arc<Mutex<HashMap<String, oneshot::Sender<Event>>>>;
 
 /// Sends requests to [workers that reply](crate::WorkerBuilder::reply). Requests and replies are
 /// events, so both ride out faults, for as long as the request's timeout lasts. Clones share their
@@ -45,9 +45,8 @@ pub struct Requester {
 struct Shared {
     publisher: Publisher,
     clock: BrokerClock,
-    /// Each reply has a topic of its own below this.
+    /// Each reply has a random topic below this, so only those who see a request can answer it.
     inbox: String,
-    requests: AtomicU64,
     waiting: Waiting,
     _listening: AbortOnDropHandle<()>,
 }
@@ -63,18 +62,16 @@ impl RequesterBuilder {
     ///
     /// Cancel safe.
     pub async fn connect(self) -> Result<Requester, Error> {
-        let inbox = format!("$replies/{:?}/", Id::random());
         let (publisher, subscriber): (PublisherBuilder, SubscriberBuilder) =
             (self.for_role(), self.for_role());
-        let (publisher, subscriber) =
-            (publisher.start()?, subscriber.filter(format!("{inbox}+")).keeping_time().start()?);
-        let deadline = Deadline::after(self.timeout);
-        publisher.state().connected(deadline).await?;
+        let (publisher, deadline) = (publisher.start()?, Deadline::after(self.timeout));
+        let user = publisher.state().user(deadline).await?;
+        let inbox = format!("{}{:?}/", replies_prefix(user.as_deref()), Id::random());
+        let subscriber = subscriber.filter(format!("{inbox}+")).keeping_time().start()?;
         subscriber.state().connected(deadline).await?;
         let (clock, waiting) = (subscriber.broker_clock(), Waiting::default());
         let listening = AbortOnDropHandle::new(tokio::spawn(listen(subscriber, waiting.clone())));
-        let shared =
-            Shared { publisher, clock, inbox, requests: 0.into(), waiting, _listening: listening };
+        let shared = Shared { publisher, clock, inbox, waiting, _listening: listening };
         Ok(Requester { shared: shared.into(), timeout: self.timeout.unwrap_or(DEFAULT_TIMEOUT) })
     }
 }
@@ -83,15 +80,14 @@ impl RequesterBuilder {
 async fn listen(mut replies: Subscriber, waiting: Waiting) {
     while let Some(next) = replies.next().await {
         let Ok(reply) = next else { continue };
-        let number = reply.topic().rsplit('/').next().and_then(|level| level.parse::<u64>().ok());
-        if let Some(waiter) = number.and_then(|number| waiting.lock().unwrap().remove(&number)) {
+        if let Some(waiter) = waiting.lock().unwrap().remove(reply.topic()) {
             let _ = waiter.send(reply);
         }
     }
 }
 
 /// Forgets a request however its call ends.
-struct Pending<'a>(&'a Waiting, u64);
+struct Pending<'a>(&'a Waiting, String);
 
 impl Drop for Pending<'_> {
     fn drop(&mut self) {
@@ -134,17 +130,15 @@ impl Requester {
 
     /// [`request`](Self::request) with a key or headers; its cancel safety is the same.
     pub async fn request_message(&self, message: Message) -> Result<Event, Error> {
-        let Shared { publisher, clock, inbox, requests, waiting, .. } = &*self.shared;
-        let (number, deadline) = (
-            requests.fetch_add(1, Ordering::Relaxed),
-            Instant::now() + self.timeout.min(LONGEST_WAIT),
-        );
+        let Shared { publisher, clock, inbox, waiting, .. } = &*self.shared;
+        let (reply_to, deadline) =
+            (format!("{inbox}{:?}", Id::random()), Instant::now() + self.timeout.min(LONGEST_WAIT));
         // Otherwise a long outage would fill the buffer with requests that have timed out.
         publisher.state().connected(Deadline::after(Some(self.timeout))).await?;
-        let message = message.into_request(&format!("{inbox}{number}"), clock.earliest(deadline));
+        let message = message.into_request(&reply_to, clock.earliest(deadline));
         let (waiter, reply) = oneshot::channel();
-        waiting.lock().unwrap().insert(number, waiter);
-        let _pending = Pending(waiting, number);
+        waiting.lock().unwrap().insert(reply_to.clone(), waiter);
+        let _pending = Pending(waiting, reply_to);
         let answered = async {
             tokio::select! {
                 biased;

@@ -1,13 +1,14 @@
-//! A TCP relay that stands in for a network: it can be slow, and it can go silent.
+//! A relay that stands in for a network: it can be slow, and it can go silent.
 
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
-use tokio::net::{TcpListener, TcpStream};
+use holdline_client::{Network, SystemNetwork, Transport};
+use holdline_protocol::address::{Address, Endpoint};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, split};
+use tokio::net::TcpListener;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until};
@@ -46,11 +47,11 @@ pub struct Relay {
 }
 
 impl Relay {
-    /// Listens on a free loopback port.
+    /// Listens on a free loopback port. It passes on bytes, so it suits any of a broker's schemes.
     pub async fn start(broker_url: &str, shape: Shape) -> io::Result<Self> {
         let listener = TcpListener::bind("127.0.0.1:0").await?;
-        let url = format!("tcp://{}", listener.local_addr()?);
-        let target = broker_url.trim_start_matches("tcp://").to_owned();
+        let target: Address = broker_url.parse().map_err(io::Error::other)?;
+        let url = Address::Host(Endpoint::at(target.scheme(), listener.local_addr()?)).to_string();
         let counters = Arc::<Counters>::default();
         let mut accepting = JoinSet::new();
         accepting.spawn(accept(listener, target, shape, counters.clone()));
@@ -84,7 +85,7 @@ impl Relay {
     }
 }
 
-async fn accept(listener: TcpListener, target: String, shape: Shape, counters: Arc<Counters>) {
+async fn accept(listener: TcpListener, target: Address, shape: Shape, counters: Arc<Counters>) {
     let mut connections = JoinSet::new();
     while let Ok((client, _)) = listener.accept().await {
         while connections.try_join_next().is_some() {}
@@ -92,9 +93,8 @@ async fn accept(listener: TcpListener, target: String, shape: Shape, counters: A
         let (target, counters) = (target.clone(), counters.clone());
         connections.spawn(async move {
             sleep(shape.round_trip).await;
-            let broker = TcpStream::connect(target).await?;
-            client.set_nodelay(true).and(broker.set_nodelay(true))?;
-            let (client, broker) = (client.into_split(), broker.into_split());
+            client.set_nodelay(true)?;
+            let (client, broker) = (split(client), split(dial(&target).await?));
             let lane = |direction| Lane { counters: &counters, direction, number, shape };
             tokio::join!(
                 lane(Direction::Up).forward(client.0, broker.1),
@@ -102,6 +102,16 @@ async fn accept(listener: TcpListener, target: String, shape: Shape, counters: A
             );
             io::Result::Ok(())
         });
+    }
+}
+
+/// A bare byte stream to `address`.
+pub async fn dial(address: &Address) -> io::Result<Box<dyn Transport>> {
+    match address {
+        Address::Host(at) => {
+            SystemNetwork.connect(SystemNetwork.resolve(&at.host, at.port).await?[0]).await
+        }
+        Address::Unix(path) => SystemNetwork.connect_unix(path).await,
     }
 }
 
@@ -114,7 +124,7 @@ struct Lane<'a> {
 }
 
 impl Lane<'_> {
-    async fn forward(self, mut from: OwnedReadHalf, mut to: OwnedWriteHalf) {
+    async fn forward(self, mut from: impl AsyncRead + Unpin, mut to: impl AsyncWrite + Unpin) {
         let Shape { round_trip, bits_per_second } = self.shape;
         let (sender, mut in_transit) = mpsc::channel(64);
         let sending = async move {
@@ -143,6 +153,7 @@ impl Lane<'_> {
             }
             // A dead link does not pass on a close either.
             self.hang_if_cut().await;
+            let _ = to.shutdown().await;
         };
         tokio::join!(sending, arriving);
     }

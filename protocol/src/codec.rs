@@ -28,20 +28,31 @@ const LENGTH_BYTES: usize = 4;
 
 /// A smaller batch is copied. Sharing it would pin a whole read buffer for as long as it lives,
 /// and on the way out would cost a slot in the vectored write.
-pub(crate) const SHARE_FROM_BYTES: usize = 16 * 1024;
+pub const SHARE_FROM_BYTES: usize = 16 * 1024;
 
 /// Why a connection cannot go on.
 #[derive(Debug, thiserror::Error)]
 pub enum LinkError {
     /// The stream failed.
     #[error(transparent)]
-    Io(#[from] io::Error),
+    Io(io::Error),
     /// The stream ended.
     #[error("the peer closed the connection")]
     Closed,
     /// One side broke the protocol, or gave a reason to stop.
     #[error(transparent)]
     Protocol(#[from] ProtocolError),
+}
+
+impl From<io::Error> for LinkError {
+    /// A layer beneath, such as TLS, gives its reason as a [`ProtocolError`] inside the error.
+    fn from(error: io::Error) -> Self {
+        match error.downcast() {
+            Ok(reason) => Self::Protocol(reason),
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Self::Closed,
+            Err(error) => Self::Io(error),
+        }
+    }
 }
 
 impl From<ErrorCode> for LinkError {
@@ -61,12 +72,13 @@ enum Expecting {
 #[derive(Debug)]
 pub struct FrameDecoder<F> {
     expecting: Expecting,
+    pub(crate) max_bytes: usize,
     frames: PhantomData<fn() -> F>,
 }
 
-impl<F> Default for FrameDecoder<F> {
+impl<F: Frame> Default for FrameDecoder<F> {
     fn default() -> Self {
-        Self { expecting: Expecting::Preamble, frames: PhantomData }
+        Self { expecting: Expecting::Preamble, max_bytes: F::MAX_BYTES, frames: PhantomData }
     }
 }
 
@@ -85,8 +97,11 @@ impl<F: Frame> Decoder for FrameDecoder<F> {
         else {
             return Ok(None);
         };
-        let limit =
-            if self.expecting == Expecting::Frames { F::MAX_BYTES } else { MAX_FIRST_FRAME_BYTES };
+        let limit = if self.expecting == Expecting::Frames {
+            self.max_bytes
+        } else {
+            MAX_FIRST_FRAME_BYTES
+        };
         if length > limit {
             let detail = format_args!("{length} bytes, and the limit is {limit}");
             return Err(ErrorCode::FRAME_TOO_LARGE.because(detail).into());
@@ -103,8 +118,12 @@ impl<F: Frame> Decoder for FrameDecoder<F> {
 /// Refuses a stranger at its first wrong byte, since it may be waiting for us to say more.
 fn take_preamble(source: &mut BytesMut) -> Result<bool, ProtocolError> {
     if !MAGIC.starts_with(&source[..source.len().min(MAGIC.len())]) {
-        let start = source[..source.len().min(24)].escape_ascii();
-        return Err(ErrorCode::NOT_HOLDLINE.because(format_args!("it began with \"{start}\"")));
+        return Err(ErrorCode::NOT_HOLDLINE.because(match &source[..] {
+            [0x15 | 0x16, ..] => "it speaks TLS; use tls:// or wss:// on both sides".into(),
+            [b'H', b'T', b'T', b'P', ..] => "it speaks HTTP; use ws://, or another port".into(),
+            // No more, since a request that has come to the wrong port may go on with a token.
+            other => format!("it began with \"{}\"", other[..other.len().min(8)].escape_ascii()),
+        }));
     }
     if source.len() < MAGIC.len() + size_of_val(&VERSION) {
         return Ok(false);
@@ -144,9 +163,14 @@ fn take_frame<F: Frame>(source: &mut BytesMut, length: usize) -> Result<F, Proto
 #[derive(Debug)]
 pub struct FrameEncoder<F> {
     chunks: VecDeque<Bytes>,
+    /// How much of the first is written, and how much of them all is not.
+    written: usize,
     chunk_bytes: usize,
     /// Follows the chunks.
     open: BytesMut,
+    /// The size of its allocation, and the most of that used since the queue was last empty.
+    allocated: usize,
+    used: usize,
     frames: PhantomData<fn(F)>,
 }
 
@@ -154,7 +178,15 @@ impl<F> Default for FrameEncoder<F> {
     fn default() -> Self {
         let mut open = BytesMut::from(&MAGIC[..]);
         open.put_u32_le(VERSION);
-        Self { chunks: VecDeque::new(), chunk_bytes: 0, open, frames: PhantomData }
+        Self {
+            chunks: VecDeque::new(),
+            written: 0,
+            chunk_bytes: 0,
+            open,
+            allocated: 0,
+            used: 0,
+            frames: PhantomData,
+        }
     }
 }
 
@@ -169,9 +201,23 @@ impl<F: Frame> FrameEncoder<F> {
         self.open[start..][..LENGTH_BYTES].copy_from_slice(&(length as u32).to_le_bytes());
         if batch.len() < SHARE_FROM_BYTES {
             self.open.extend_from_slice(&batch);
+            self.allocated = self.allocated.max(self.open.capacity());
+            self.used = self.used.max(self.open.len());
         } else {
             self.chunk_bytes += self.open.len() + batch.len();
             self.chunks.extend([self.open.split().freeze(), batch]);
+        }
+    }
+
+    /// The size of its own buffer, and the pieces that it may share with others.
+    pub(crate) fn memory(&self) -> (usize, impl Iterator<Item = &Bytes>) {
+        (self.allocated, self.chunks.iter())
+    }
+
+    /// With all written, lets go of a buffer that an earlier burst has left far too large.
+    pub(crate) fn shrink(&mut self) {
+        if self.allocated > SHARE_FROM_BYTES.max(16 * std::mem::take(&mut self.used)) {
+            (self.open, self.allocated) = (BytesMut::new(), 0);
         }
     }
 }
@@ -182,11 +228,12 @@ impl<F> Buf for FrameEncoder<F> {
     }
 
     fn chunk(&self) -> &[u8] {
-        self.chunks.front().map_or(&self.open, |chunk| chunk)
+        self.chunks.front().map_or(&self.open, |chunk| &chunk[self.written..])
     }
 
     fn chunks_vectored<'a>(&'a self, slices: &mut [IoSlice<'a>]) -> usize {
-        let chunks = self.chunks.iter().map(|chunk| &chunk[..]);
+        let first = self.chunks.front().map(|chunk| &chunk[self.written..]);
+        let chunks = first.into_iter().chain(self.chunks.iter().skip(1).map(|chunk| &chunk[..]));
         let open = Some(&self.open[..]).filter(|open| !open.is_empty());
         let mut filled = 0;
         for (slice, chunk) in slices.iter_mut().zip(chunks.chain(open)) {
@@ -197,14 +244,15 @@ impl<F> Buf for FrameEncoder<F> {
     }
 
     fn advance(&mut self, mut count: usize) {
-        while let Some(chunk) = self.chunks.front_mut() {
-            let step = count.min(chunk.len());
-            chunk.advance(step);
+        while let Some(chunk) = self.chunks.front() {
+            let step = count.min(chunk.len() - self.written);
+            self.written += step;
             self.chunk_bytes -= step;
             count -= step;
-            if !chunk.is_empty() {
+            if self.written < chunk.len() {
                 return;
             }
+            self.written = 0;
             self.chunks.pop_front();
         }
         self.open.advance(count);

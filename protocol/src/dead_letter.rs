@@ -13,7 +13,7 @@ use crate::batch::{Batch, BatchBuilder, Draft, Field, MetadataBuilder, Slot};
 use crate::error::{ErrorCode, ProtocolError};
 use crate::limits::MAX_ERROR_BYTES;
 use crate::named::Name;
-use crate::topic::Filter;
+use crate::topic::{Filter, Topic};
 
 /// The header with the event's own topic.
 pub const TOPIC_HEADER: &str = "holdline-topic";
@@ -96,9 +96,14 @@ pub fn readdress(letter: &Batch, name: &Name) -> Result<Batch, ProtocolError> {
 /// The event inside a dead letter or a retry.
 pub fn unwrap(letter: &Batch) -> Result<Batch, ProtocolError> {
     let slot = only_slot(letter)?;
-    let metadata = letter.metadata(&slot);
-    let (_, topic) = metadata.headers().next().ok_or(ErrorCode::MALFORMED_BATCH)?;
-    copy(letter, &slot, topic, metadata.fields().skip(ADDED_HEADERS))
+    let topic = original_topic(letter).ok_or(ErrorCode::MALFORMED_BATCH)?;
+    copy(letter, &slot, topic.as_str(), letter.metadata(&slot).fields().skip(ADDED_HEADERS))
+}
+
+/// The topic of the event inside a dead letter or a retry.
+pub fn original_topic(letter: &Batch) -> Option<Topic<'_>> {
+    let (_, topic) = letter.metadata(&letter.slots().next()?).headers().next()?;
+    Topic::new(topic).ok()
 }
 
 fn only_slot(letter: &Batch) -> Result<Slot, ErrorCode> {

@@ -32,6 +32,8 @@ codes! {
     104 TOO_MANY_CONNECTIONS "the broker has too many connections"
     105 UNKNOWN_PUBLISHER "the broker does not know this publisher"
     106 SUBSCRIPTION_MOVED "the subscription was moved to another position"
+    107 ACCESS_CHANGED "this login or some of its rights were revoked"
+    108 OUT_OF_MEMORY "the broker is short of memory, and this client was holding some"
     200 NOT_HOLDLINE "the peer does not speak Holdline's protocol"
     201 UNSUPPORTED_VERSION "the peer speaks another version of the protocol"
     202 FRAME_TOO_LARGE "a frame is too large"
@@ -52,12 +54,22 @@ codes! {
     217 TOO_MANY_WORKERS "there are too many workers"
     218 INVALID_SETTING "a worker's setting is invalid"
     219 TOO_MANY_MEMBERS "the group has too many members"
+    220 FORBIDDEN_FILTER "this user may not subscribe to the filter"
+    221 FORBIDDEN_NAME "this user may not use the name"
+    250 LOGIN_FAILED "the login failed"
+    251 TOO_MANY_FAILED_LOGINS "too many logins from this address have failed"
+    252 TLS_FAILED "TLS failed"
+    253 UNUSABLE_CREDENTIALS "the client's credentials cannot be used"
+    254 FORBIDDEN_ORIGIN "requests from this site are not allowed"
+    255 BAD_REQUEST "the request is invalid"
     300 RESERVED_TOPIC "topics under `$sys/` are the broker's own"
     301 EVENT_TOO_LARGE "the event is too large"
     302 TOO_MANY_RETAINED "the broker has no room for another retained event"
     303 NO_RESPONDER "no worker that replies is connected for this topic"
     304 EVENT_GONE "the broker no longer has the event"
     305 NO_ROOM_FOR_LETTER "the broker has no room for another dead letter"
+    306 FORBIDDEN_TOPIC "this user may not publish to the topic"
+    307 TOPIC_TOO_LONG "the topic is longer or deeper than this broker allows"
 }
 
 impl ErrorCode {
@@ -68,7 +80,7 @@ impl ErrorCode {
 
     /// Whether it refuses what a subscriber or a command asked, and not the connection itself.
     pub fn is_about_subscription(self) -> bool {
-        (Self::INVALID_FILTER.0..=Self::TOO_MANY_MEMBERS.0).contains(&self.0)
+        (Self::INVALID_FILTER.0..=Self::FORBIDDEN_NAME.0).contains(&self.0)
     }
 
     /// This code with particulars.

@@ -10,6 +10,7 @@ use crate::dead_letter::{DeadLetterCount, Rejection};
 use crate::error::{ErrorCode, ProtocolError};
 use crate::group::{Dealt, Report, Share, Want};
 use crate::limits::{DELIVERY_OVERHEAD_BYTES, MAX_BROKER_FRAME_BYTES, MAX_CLIENT_FRAME_BYTES};
+use crate::login::{Hello, Welcome};
 use crate::named::{Command, Name, Subscription};
 use crate::position::{Gap, Position, Start};
 use crate::worker::{Briefing, Supervise, WorkerListing};
@@ -19,6 +20,9 @@ pub trait Frame: Serialize + DeserializeOwned {
     /// The largest frame that this side may send.
     const MAX_BYTES: usize;
 
+    /// Whether the other side must bound the memory that it reads these into, whoever sends them.
+    const IS_RATIONED: bool;
+
     /// The batch that follows the control part, if this kind of frame has one.
     fn batch_mut(&mut self) -> Option<&mut Bytes>;
 }
@@ -26,11 +30,8 @@ pub trait Frame: Serialize + DeserializeOwned {
 /// What a client sends: `Hello`, and then a frame that fixes its role.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ClientFrame {
-    /// Opens the connection.
-    Hello {
-        /// The silence that the client takes for a fault, which is also its lease.
-        dead_after_millis: u32,
-    },
+    /// Opens the connection, and logs in.
+    Hello(Hello),
     /// Makes this a publisher's connection, and asks how far that publisher had got.
     Register(Register),
     /// A batch to store.
@@ -69,8 +70,8 @@ pub enum ClientFrame {
 /// What a broker sends.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum BrokerFrame {
-    /// Answers `Hello`, with the time on the broker's clock.
-    Welcome(u64),
+    /// Answers `Hello`.
+    Welcome(Welcome),
     /// Says why the broker is closing the connection.
     Error(ProtocolError),
     /// Answers `Register`, after a `Confirm` for each stored batch that is not settled.
@@ -181,7 +182,8 @@ pub struct Publish {
     pub settled: u64,
     /// The publisher's clock now, so that expiry does not depend on that clock being right.
     pub sent_at: u64,
-    /// The encoded batch.
+    /// The encoded batch. An empty one stands for a single event that is larger than the broker
+    /// takes, which is then refused under this number.
     #[serde(skip)]
     pub batch: Bytes,
 }
@@ -220,6 +222,8 @@ pub enum Delay {
     DiskFull,
     /// This subscription wants the events, and its backlog has reached its quota.
     Backlog(Name),
+    /// The user has reached its publish rate.
+    RateLimit,
 }
 
 impl fmt::Display for Delay {
@@ -228,6 +232,7 @@ impl fmt::Display for Delay {
             Self::SlowLink => formatter.write_str("the link is slow"),
             Self::SlowSync => formatter.write_str("the broker's disk is slow"),
             Self::DiskFull => formatter.write_str("the broker's disk is full"),
+            Self::RateLimit => formatter.write_str("this user is at its publish rate"),
             Self::Backlog(name) => {
                 write!(formatter, "the backlog of subscription {name} is at its quota")
             }
@@ -333,6 +338,7 @@ impl BrokerFrame {
 
 impl Frame for ClientFrame {
     const MAX_BYTES: usize = MAX_CLIENT_FRAME_BYTES;
+    const IS_RATIONED: bool = true;
 
     fn batch_mut(&mut self) -> Option<&mut Bytes> {
         if let Self::Publish(publish) = self { Some(&mut publish.batch) } else { None }
@@ -341,6 +347,7 @@ impl Frame for ClientFrame {
 
 impl Frame for BrokerFrame {
     const MAX_BYTES: usize = MAX_BROKER_FRAME_BYTES;
+    const IS_RATIONED: bool = false;
 
     fn batch_mut(&mut self) -> Option<&mut Bytes> {
         if let Self::Deliver(deliver) = self { Some(&mut deliver.batch) } else { None }

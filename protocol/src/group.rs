@@ -95,6 +95,11 @@ pub struct Share {
 }
 
 impl Share {
+    /// About the memory that it takes.
+    pub fn memory_bytes(&self) -> usize {
+        self.holding.iter().count() * size_of::<(u64, u64)>() + size_of_val(&*self.returned)
+    }
+
     /// The highest `seq` that it names, or zero.
     pub fn highest(&self) -> u64 {
         self.returned.iter().map(|one| one.seq).fold(self.holding.highest(), u64::max)

@@ -3,9 +3,12 @@
 //! A large batch is never copied out of here, so its block lives as long as it does. Blocks are
 //! then used again, by any connection: fresh memory costs a page fault for every 4 KiB.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use bytes::{Bytes, BytesMut};
+
+use crate::codec::SHARE_FROM_BYTES;
 
 /// Reads start small, so that an idle connection costs little, and grow while they come back full.
 const MIN_READ_BYTES: usize = 512;
@@ -16,16 +19,25 @@ const MAX_READ_BYTES: usize = 512 * 1024;
 /// As many as a broker's commit lets go of at once, and then some: 12 MiB.
 const MAX_SPARE_BLOCKS: usize = 24;
 
+/// One small batch keeps its whole block, so a broker uses no more than this: 128 MiB, which is more
+/// than its tail and its intake hold in full ones. Past that, connections make small reads.
+const MAX_RATIONED_BLOCKS: usize = 256;
+
+static RATIONED_BLOCKS: AtomicUsize = AtomicUsize::new(0);
 static SPARE_BLOCKS: Mutex<Vec<BytesMut>> = Mutex::new(Vec::new());
 
 /// A hold on a block. It is dropped after every other, and puts the block among the spare ones.
-struct Block(BytesMut);
+struct Block {
+    hold: BytesMut,
+    is_rationed: bool,
+}
 
 impl Drop for Block {
     fn drop(&mut self) {
+        RATIONED_BLOCKS.fetch_sub(self.is_rationed.into(), Ordering::Relaxed);
         let mut spare = SPARE_BLOCKS.lock().unwrap();
-        if spare.len() < MAX_SPARE_BLOCKS && self.0.try_reclaim(MAX_READ_BYTES) {
-            spare.push(std::mem::take(&mut self.0));
+        if spare.len() < MAX_SPARE_BLOCKS && self.hold.try_reclaim(MAX_READ_BYTES) {
+            spare.push(std::mem::take(&mut self.hold));
         }
     }
 }
@@ -46,26 +58,40 @@ pub(crate) struct Inbound {
     pub bytes: BytesMut,
     /// Where they lie, once reads have grown to whole blocks.
     block: Option<Arc<Block>>,
+    /// Otherwise, the size of the allocation that they lie in.
+    pub own_bytes: usize,
     read_bytes: usize,
+    is_rationed: bool,
 }
 
 impl Inbound {
-    pub fn new() -> Self {
-        Self { bytes: BytesMut::new(), block: None, read_bytes: MIN_READ_BYTES }
+    pub fn new(is_rationed: bool) -> Self {
+        Self {
+            bytes: BytesMut::new(),
+            block: None,
+            own_bytes: 0,
+            read_bytes: MIN_READ_BYTES,
+            is_rationed,
+        }
     }
 
     /// Makes room for a read, and says how much there is.
     pub fn make_room(&mut self) -> usize {
         if self.bytes.capacity() - self.bytes.len() < self.read_bytes / 64 + MIN_READ_BYTES / 8 {
+            let is_rationed = self.is_rationed;
+            if is_rationed && RATIONED_BLOCKS.load(Ordering::Relaxed) >= MAX_RATIONED_BLOCKS {
+                self.read_bytes = self.read_bytes.min(MAX_READ_BYTES / 4);
+            }
             if self.read_bytes == MAX_READ_BYTES && self.bytes.len() <= MAX_READ_BYTES / 2 {
                 let spare = SPARE_BLOCKS.lock().unwrap().pop();
                 let mut bytes = spare.unwrap_or_else(|| BytesMut::with_capacity(MAX_READ_BYTES));
-                let block = Arc::new(Block(bytes.split()));
+                RATIONED_BLOCKS.fetch_add(is_rationed.into(), Ordering::Relaxed);
+                let block = Arc::new(Block { hold: bytes.split(), is_rationed });
                 bytes.extend_from_slice(&self.bytes);
-                (self.bytes, self.block) = (bytes, Some(block));
+                (self.bytes, self.block, self.own_bytes) = (bytes, Some(block), 0);
             } else {
                 self.bytes.reserve(self.read_bytes);
-                self.block = None;
+                (self.block, self.own_bytes) = (None, self.bytes.capacity());
             }
         }
         self.bytes.capacity() - self.bytes.len()
@@ -79,17 +105,23 @@ impl Inbound {
         }
     }
 
-    /// There is nothing to read for now, so a block that holds nothing can serve someone else.
+    /// There is nothing to read for now, so memory that holds nothing can serve someone else.
     pub fn note_pause(&mut self) {
-        if self.bytes.is_empty() && self.block.as_mut().and_then(Arc::get_mut).is_some() {
-            (self.bytes, self.block) = (BytesMut::new(), None);
+        if self.bytes.is_empty()
+            && (self.own_bytes > SHARE_FROM_BYTES / 2
+                || self.block.as_mut().and_then(Arc::get_mut).is_some())
+        {
+            (self.bytes, self.block, self.own_bytes) = (BytesMut::new(), None, 0);
         }
     }
 
-    /// Ties a batch that was split off these bytes to their block.
+    /// Ties a batch that was split off these bytes to their block, or copies one that would keep
+    /// far more memory than its size.
     pub fn lend(&self, batch: &mut Bytes) {
         if let Some(block) = self.block.clone() {
             *batch = Bytes::from_owner(Lent { batch: std::mem::take(batch), _block: block });
+        } else if batch.len() < self.own_bytes / 4 {
+            *batch = Bytes::copy_from_slice(batch);
         }
     }
 }

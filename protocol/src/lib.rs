@@ -12,10 +12,13 @@
 //! | [`dead_letter`] | The events that one has given up on |
 //! | [`worker`] | The status and orders of workers |
 //! | [`frame`] | The messages of a connection |
+//! | [`login`] | The first two of them, and tokens |
 //! | [`control`] | Their serialisation |
 //! | [`codec`] | Frames to bytes and back |
 //! | [`link`] | The codec over any byte stream |
 //! | `inbound` | The memory that it reads into |
+//! | [`meter`] | Counting its bytes beneath TLS |
+//! | [`json`] | An event as JSON |
 //! | [`error`] | Numbered errors |
 //! | [`address`] | Broker URLs |
 //! | [`limits`] | Every size that a peer may rely on |
@@ -29,8 +32,11 @@ pub mod error;
 pub mod frame;
 pub mod group;
 mod inbound;
+pub mod json;
 pub mod limits;
 pub mod link;
+pub mod login;
+pub mod meter;
 pub mod named;
 pub mod position;
 pub mod topic;

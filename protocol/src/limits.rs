@@ -32,6 +32,12 @@ pub const MAX_FIRST_FRAME_BYTES: usize = 4 * KIB;
 /// The largest frame from a client: the largest event with its metadata and topic.
 pub const MAX_CLIENT_FRAME_BYTES: usize = MAX_PAYLOAD_BYTES + 256 * KIB;
 
+/// The least that a broker may lower that to, so only a batch with a single event can be too large.
+pub const MIN_FRAME_LIMIT_BYTES: usize = 2 * TARGET_BATCH_BYTES;
+
+/// More than a `Publish` takes beside its batch.
+pub const PUBLISH_OVERHEAD_BYTES: usize = 64;
+
 /// The largest frame from a broker. A filtered batch can be a little longer than its original.
 pub const MAX_BROKER_FRAME_BYTES: usize = 9 * MIB;
 

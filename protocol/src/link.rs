@@ -6,9 +6,10 @@
 use std::future::poll_fn;
 use std::io;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use bytes::Buf;
+use bytes::{Buf, Bytes};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::codec::Decoder;
 use tokio_util::io::{poll_read_buf, poll_write_buf};
@@ -16,6 +17,7 @@ use tokio_util::io::{poll_read_buf, poll_write_buf};
 use crate::codec::{FrameDecoder, FrameEncoder, LinkError, SHARE_FROM_BYTES};
 use crate::frame::Frame;
 use crate::inbound::Inbound;
+use crate::meter::Meter;
 
 /// A byte stream that can carry a connection.
 pub trait Transport: AsyncRead + AsyncWrite + Send + Unpin + 'static {}
@@ -34,6 +36,7 @@ pub enum Pumped {
 /// One connection, which receives `In` and sends `Out`. Every async method is cancel safe.
 pub struct Link<In, Out> {
     transport: Box<dyn Transport>,
+    meter: Arc<Meter>,
     decoder: FrameDecoder<In>,
     inbound: Inbound,
     encoder: FrameEncoder<Out>,
@@ -43,13 +46,31 @@ pub struct Link<In, Out> {
 impl<In: Frame, Out: Frame> Link<In, Out> {
     /// Takes over a new connection, and queues the preamble.
     pub fn new(transport: Box<dyn Transport>) -> Self {
+        let (transport, meter) = Meter::attach(transport);
+        Self::layered(transport, meter)
+    }
+
+    /// The same, where `meter` lies beneath other layers.
+    pub fn layered(transport: Box<dyn Transport>, meter: Arc<Meter>) -> Self {
         Self {
             transport,
+            meter,
             decoder: FrameDecoder::default(),
-            inbound: Inbound::new(),
+            inbound: Inbound::new(In::IS_RATIONED),
             encoder: FrameEncoder::default(),
             is_drained: false,
         }
+    }
+
+    /// Refuses larger frames than this from now on.
+    pub fn limit_frames(&mut self, bytes: usize) {
+        self.decoder.max_bytes = bytes.min(In::MAX_BYTES);
+    }
+
+    /// The size of its own buffers, and the queued pieces that it may share with others.
+    pub fn memory(&self) -> (usize, impl Iterator<Item = &Bytes>) {
+        let (own, shared) = self.encoder.memory();
+        (own + self.inbound.own_bytes, shared)
     }
 
     /// Queues `frame`. The caller bounds the queue, by [`unsent_bytes`](Self::unsent_bytes).
@@ -80,15 +101,21 @@ impl<In: Frame, Out: Frame> Link<In, Out> {
 
     /// Writes what is queued and, if `listen` is set, reads, until either gets somewhere.
     pub async fn pump(&mut self, listen: bool) -> Result<Pumped, LinkError> {
-        poll_fn(|context| {
-            let written = if self.is_drained { Poll::Pending } else { self.poll_drain(context) };
-            // Reading wins over a failed write, since the peer may have said why it closed.
-            if listen && let Poll::Ready(read) = self.poll_read(context) {
-                return Poll::Ready(read.map(|()| Pumped::Heard));
-            }
-            written.map(|result| Ok(result.map(|()| Pumped::Drained)?))
-        })
-        .await
+        poll_fn(|context| self.poll_pump(context, listen)).await
+    }
+
+    /// One step of [`pump`](Self::pump).
+    pub fn poll_pump(
+        &mut self,
+        context: &mut Context<'_>,
+        listen: bool,
+    ) -> Poll<Result<Pumped, LinkError>> {
+        let written = if self.is_drained { Poll::Pending } else { self.poll_drain(context) };
+        // Reading wins over a failed write, since the peer may have said why it closed.
+        if listen && let Poll::Ready(read) = self.poll_read(context) {
+            return Poll::Ready(read.map(|()| Pumped::Heard));
+        }
+        written.map(|result| Ok(result.map(|()| Pumped::Drained)?))
     }
 
     /// Pumps until a frame has arrived.
@@ -131,6 +158,7 @@ impl<In: Frame, Out: Frame> Link<In, Out> {
             }
         }
         ready!(transport.poll_flush(context))?;
+        self.encoder.shrink();
         self.is_drained = true;
         Poll::Ready(Ok(()))
     }
@@ -143,6 +171,6 @@ impl<In: Frame, Out: Frame> Link<In, Out> {
             Poll::Ready(0) => return Poll::Ready(Err(LinkError::Closed)),
             Poll::Ready(count) => self.inbound.note_read(count, room),
         }
-        read.map(|_| Ok(()))
+        if self.meter.take_heard() { Poll::Ready(Ok(())) } else { read.map(|_| Ok(())) }
     }
 }

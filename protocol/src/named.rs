@@ -59,6 +59,8 @@ pub enum Command {
         idle_expiry: Option<u64>,
         /// The bytes of backlog that it keeps; zero for no limit, `None` for no change.
         max_backlog: Option<u64>,
+        /// The user that an admin gives the name to.
+        owner: Option<String>,
     },
     /// Acknowledges all before a place, and nothing from there on.
     Seek(String, Start),
@@ -118,4 +120,6 @@ pub struct Subscription {
     pub idle_expiry: Option<Duration>,
     /// The backlog past which it gives up its oldest events.
     pub max_backlog: Option<u64>,
+    /// The user that the name belongs to.
+    pub owner: Option<String>,
 }

@@ -70,6 +70,17 @@ impl From<std::time::SystemTime> for Start {
     }
 }
 
+impl Start {
+    /// Reads `start`, `now`, `last`, a `seq` or a position.
+    pub fn from_word(text: &str) -> Option<Self> {
+        let words = [("start", Self::Beginning), ("now", Self::Now), ("last", Self::Last)];
+        let named = words.into_iter().find(|(word, _)| text.eq_ignore_ascii_case(word));
+        (named.map(|(_, start)| start))
+            .or(text.parse().map(Self::Seq).ok())
+            .or(text.parse().map(Self::After).ok())
+    }
+}
+
 impl From<Position> for Start {
     fn from(position: Position) -> Self {
         Self::After(position)
@@ -129,6 +140,8 @@ pub enum GapCause {
     BacklogCap,
     /// The named subscription went unused for longer than its idle expiry.
     IdleExpiry,
+    /// It is a retried dead letter, on a topic that the holder's user may not read.
+    Forbidden,
 }
 
 impl Gap {
@@ -155,6 +168,9 @@ impl fmt::Display for Gap {
             }
             GapCause::IdleExpiry => {
                 write!(formatter, "the subscription had expired from seq {first} to {last}")
+            }
+            GapCause::Forbidden => {
+                write!(formatter, "seq {first} is a retry on a topic that this user may not read")
             }
             GapCause::Damage => {
                 write!(formatter, "seq {first} to {last} are damaged on the broker's disk")

@@ -109,6 +109,11 @@ impl Filter {
         compare(&self.0, &other.0, true)
     }
 
+    /// About the most memory that it takes in a [`FilterTrie`](crate::trie::FilterTrie).
+    pub fn memory_bytes(&self) -> usize {
+        2 * self.0.len() + 400 * self.levels().count()
+    }
+
     /// Its levels, wildcards included.
     pub fn levels(&self) -> impl Iterator<Item = &str> {
         self.0.split('/')

@@ -7,6 +7,7 @@ use holdline_protocol::dead_letter::{DeadLetterCount, Rejection};
 use holdline_protocol::error::ErrorCode;
 use holdline_protocol::frame::*;
 use holdline_protocol::group::{Dealt, Ranges, Report, Returned, Share, Tries, Want};
+use holdline_protocol::login::{Hello, Welcome};
 use holdline_protocol::named::{Command, Letters, Name, Subscription};
 use holdline_protocol::position::{Epoch, Gap, GapCause, Position, Start, UnixMillis};
 use holdline_protocol::worker::*;
@@ -34,7 +35,9 @@ const POSITION_HEX: &str = "fd 00 00 00 00 01 00 00 00 fc 70 11 01 00";
 
 #[test]
 fn client_frames() {
-    check(ClientFrame::Hello { dead_after_millis: 5000 }, "00 fb 88 13");
+    let hello = |token| ClientFrame::Hello(Hello { dead_after_millis: 5000, token });
+    check(hello(None), "00 fb 88 13 00");
+    check(hello(Some("t".into())), "00 fb 88 13 01 01 74");
     let claim = Claim { client: Id([0xaa; 16]), connection: 2 };
     check(
         ClientFrame::Register(Register {
@@ -102,8 +105,9 @@ fn client_frames() {
                 start: Start::Now,
                 idle_expiry: Some(7),
                 max_backlog: None,
+                owner: Some("u".into()),
             },
-            "01 01 6e 01 01 61 00 01 07 00",
+            "01 01 6e 01 01 61 00 01 07 00 01 01 75",
         ),
         (Command::Seek(name(), Start::Beginning), "02 01 6e 01"),
         (Command::RemoveFilter(name(), "a".into()), "03 01 6e 01 61"),
@@ -115,7 +119,10 @@ fn client_frames() {
 
 #[test]
 fn broker_frames() {
-    check(BrokerFrame::Welcome(7), "00 07");
+    check(
+        BrokerFrame::Welcome(Welcome { time: 7, user: Some("u".into()), max_batch_bytes: 9 }),
+        "00 07 01 01 75 09",
+    );
     check(BrokerFrame::Error(ErrorCode::TIMED_OUT.because("x")), "01 65 01 78");
     check(BrokerFrame::Registered { next: 8, was_forgotten: true }, "02 08 01");
     check(BrokerFrame::StandingBy { last_acked: 9 }, "03 09");
@@ -160,6 +167,7 @@ fn broker_frames() {
     check(BrokerFrame::Acked(Some(ErrorCode::NO_ROOM_FOR_LETTER)), "0d 01 fb 31 01");
     let name = Name::try_from("n".to_owned()).unwrap();
     check(BrokerFrame::Progress(Delay::DiskFull), "05 02");
+    check(BrokerFrame::Progress(Delay::RateLimit), "05 04");
     check(BrokerFrame::Progress(Delay::Backlog(name.clone())), "05 03 01 6e");
     let listed = Subscription {
         name,
@@ -174,8 +182,12 @@ fn broker_frames() {
         has_expired: false,
         idle_expiry: Some(std::time::Duration::new(6, 7)),
         max_backlog: Some(8),
+        owner: None,
     };
-    check(BrokerFrame::Listed(listed), "0e 01 6e 01 01 61 02 03 04 00 01 05 09 00 01 06 07 01 08");
+    check(
+        BrokerFrame::Listed(listed),
+        "0e 01 6e 01 01 61 02 03 04 00 01 05 09 00 01 06 07 01 08 00",
+    );
     check(BrokerFrame::Done, "0f");
 }
 

@@ -36,17 +36,35 @@ fn urls_are_read_as_people_type_them() {
 }
 
 #[test]
+fn each_scheme_has_its_port_and_only_the_web_has_paths() {
+    let parsed = Address::parse_list("tls://a,WSS://a,ws://a:1/x/y,http://[::1]/,unix:///run/a b");
+    assert_eq!(
+        Vec::from_iter(parsed.unwrap().iter().map(Address::to_string)),
+        ["tls://a:7420", "wss://a:443", "ws://a:1/x/y", "http://[::1]:80", "unix:///run/a b"]
+    );
+}
+
+#[test]
+fn an_error_does_not_repeat_a_secret_in_a_url() {
+    for url in ["tls://user:secret@host", "wss://host/?access_token=secret", "secret@host"] {
+        assert!(!url.parse::<Address>().unwrap_err().to_string().contains("secret"));
+    }
+}
+
+#[test]
 fn a_mistyped_url_names_the_cause_and_the_fix() {
     for (url, cause) in [
-        ("", "does not begin with tcp://"),
-        ("localhost:7420", "does not begin with tcp://"),
-        ("tpc://localhost", "only scheme"),
+        ("", "no scheme"),
+        ("localhost:7420", "no scheme"),
+        ("tpc://localhost", "the schemes are"),
         ("tcp://localhost:74200", "port"),
         ("tcp://:7420", "no host"),
         ("tcp://::1:7420", "brackets"),
         ("tcp://127.0.0.1.7420", "IP address"),
         ("tcp://localhost/orders", "path"),
         ("tcp://local host", "character"),
+        ("unix://", "no file"),
+        ("ws://host/a b", "percent"),
     ] {
         let message = Address::parse_list(url).unwrap_err().to_string();
         assert!(message.contains(cause) && message.contains("tcp://127.0.0.1:7420"), "{message}");

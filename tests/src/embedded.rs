@@ -10,7 +10,7 @@ use holdline_journal::storage::SimulatedDisk;
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
-use crate::{soon, unused_url};
+use crate::{soon, transport, unused_url};
 
 /// A running broker. Dropping it stops it.
 pub struct Embedded {
@@ -48,6 +48,7 @@ impl Embedded {
             }
         });
         let listener = listener.await;
+        let config = transport::access().into_iter().fold(config, Config::access);
         let broker = Broker::open(config).await.unwrap();
         let (shutdown, signal) = oneshot::channel();
         let serving = tokio::spawn(broker.serve([listener], signal));

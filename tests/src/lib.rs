@@ -5,6 +5,9 @@
 //! |---|---|
 //! | [`embedded`] | A broker inside the test, on a real socket |
 //! | [`process`] | The real binaries |
+//! | [`secured`] | A broker with TLS and users |
+//! | [`transport`] | Running tests again over another transport |
+//! | [`http`] | An HTTP client |
 //! | [`raw`] | A peer that speaks frames, or garbage |
 //! | [`numbers`] | A stream of numbered events, and its check |
 //! | [`topics`] | Seeded events on many topics, and their check |
@@ -15,12 +18,15 @@
 
 pub mod embedded;
 pub mod groups;
+pub mod http;
 pub mod logs;
 pub mod numbers;
 pub mod process;
 pub mod raw;
+pub mod secured;
 pub mod simulation;
 pub mod topics;
+pub mod transport;
 pub mod workers;
 
 use std::net::{Ipv4Addr, TcpStream};
@@ -59,19 +65,27 @@ pub fn copy_directory(from: &std::path::Path, to: &std::path::Path) {
     }
 }
 
-/// A loopback URL that nothing listens on, and that no other test will take while a broker is down.
+/// The URL of an [`unused_port`], on the transport of this run.
+pub fn unused_url() -> String {
+    transport::url_for(unused_port())
+}
+
+/// A loopback port that nothing listens on, and that no other test will take while a broker is down.
 ///
 /// Port 0 could not promise that. These ports lie below the range that the system hands out.
-pub fn unused_url() -> String {
+pub fn unused_port() -> u16 {
     static TAKEN: AtomicU32 = AtomicU32::new(0);
     loop {
+        // The runs over other transports go on beside the first, so each has a range of its own.
+        let ranges = ["tcp", "tls", "unix", "ws", "wss"];
+        let range = ranges.iter().position(|scheme| *scheme == transport::scheme()).unwrap() as u32;
         let index = std::process::id()
             .wrapping_mul(211)
             .wrapping_add(TAKEN.fetch_add(1, Ordering::Relaxed));
-        let port = 12_000 + (index % 20_000) as u16;
+        let port = (12_000 + 4000 * range + index % 4000) as u16;
         // Not a trial bind: a process forked at that moment would hold the port for a while.
         if TcpStream::connect((Ipv4Addr::LOCALHOST, port)).is_err() {
-            return format!("tcp://127.0.0.1:{port}");
+            return port;
         }
     }
 }

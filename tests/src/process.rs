@@ -1,14 +1,14 @@
 //! The real binaries.
 
 use std::path::{Path, PathBuf};
-use std::process::{ExitStatus, Stdio};
+use std::process::{ExitStatus, Output, Stdio};
 use std::sync::OnceLock;
 
 use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, Command};
 
-use crate::{soon, unused_url};
+use crate::{soon, transport, unused_url};
 
 /// Cargo builds only a package's own binaries for its tests, so this builds the others.
 fn binaries() -> &'static Path {
@@ -29,13 +29,21 @@ fn binaries() -> &'static Path {
 /// A command for one of the workspace's binaries, with its streams piped. It dies with the test.
 pub fn command(binary: &str, arguments: &[&str]) -> Command {
     let mut command = Command::new(binaries().join(binary));
-    command.args(arguments).env_remove("RUST_LOG").env_remove("HOLDLINE_URL").kill_on_drop(true);
+    command.args(arguments).env_remove("RUST_LOG").kill_on_drop(true);
+    for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("HOLDLINE_")) {
+        command.env_remove(name);
+    }
+    command.envs(
+        transport::certificate()
+            .into_iter()
+            .flat_map(|files| ["HOLDLINE_TLS_CERT", "HOLDLINE_TLS_KEY"].into_iter().zip(files)),
+    );
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     command
 }
 
 /// How a command ended.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Ran {
     /// Its exit code, unless a signal ended it.
     pub code: Option<i32>,
@@ -45,12 +53,16 @@ pub struct Ran {
     pub stderr: String,
 }
 
+impl From<Output> for Ran {
+    fn from(Output { status, stdout, stderr }: Output) -> Self {
+        Self { code: status.code(), stdout, stderr: String::from_utf8(stderr).unwrap() }
+    }
+}
+
 impl Ran {
     /// Waits for `child` to end.
     pub async fn of(child: Child) -> Self {
-        let output = soon(child.wait_with_output()).await.unwrap();
-        let stderr = String::from_utf8(output.stderr).unwrap();
-        Self { code: output.status.code(), stdout: output.stdout, stderr }
+        soon(child.wait_with_output()).await.unwrap().into()
     }
 
     /// Checks that it succeeded, and returns its data.

@@ -6,6 +6,7 @@ use holdline_protocol::codec::{FrameEncoder, LinkError};
 use holdline_protocol::error::ProtocolError;
 use holdline_protocol::frame::{BrokerFrame, Claim, ClientFrame, Id, Publish, Register};
 use holdline_protocol::link::Link;
+use holdline_protocol::login::Hello;
 use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpStream};
 
@@ -16,7 +17,12 @@ pub type RawClient = Link<BrokerFrame, ClientFrame>;
 
 /// The first frame, with a `dead_after` in milliseconds.
 pub fn hello(dead_after_millis: u32) -> ClientFrame {
-    ClientFrame::Hello { dead_after_millis }
+    ClientFrame::Hello(Hello { dead_after_millis, token: None })
+}
+
+/// The first frame of a user.
+pub fn hello_with(token: &str) -> ClientFrame {
+    ClientFrame::Hello(Hello { dead_after_millis: 600_000, token: Some(token.into()) })
 }
 
 /// Registers a new publisher, on its client's connection of this number.
@@ -46,17 +52,17 @@ pub fn stream_of(frames: impl IntoIterator<Item = ClientFrame>) -> Vec<u8> {
 
 /// A plain connection to `url`.
 pub async fn dial(url: &str) -> TcpStream {
-    TcpStream::connect(url.trim_start_matches("tcp://")).await.unwrap()
+    TcpStream::connect(url.split_once("://").unwrap().1).await.unwrap()
 }
 
 /// A plain listener at `url`.
 pub async fn listen(url: &str) -> TcpListener {
-    TcpListener::bind(url.trim_start_matches("tcp://")).await.unwrap()
+    TcpListener::bind(url.split_once("://").unwrap().1).await.unwrap()
 }
 
 /// Connects, and queues `frames`.
 pub async fn connect(url: &str, frames: impl IntoIterator<Item = ClientFrame>) -> RawClient {
-    let mut client = RawClient::new(Box::new(dial(url).await));
+    let mut client = RawClient::new(crate::transport::dial_layered(url).await);
     frames.into_iter().for_each(|frame| client.send(frame));
     client
 }

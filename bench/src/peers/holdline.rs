@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
-use holdline_client::{Publisher, Start, Subscriber};
+use holdline_client::{Builder, Publisher, Start, Subscriber};
 
 use super::{Peer, Receiver, Sender};
 use crate::server::Server;
@@ -19,10 +19,35 @@ pub struct Holdline {
     pub has_outbox: bool,
     pub max_disk: Option<&'static str>,
     pub from: Start,
+    /// In place of `tcp`. With TLS there are users too, as `init` sets them up.
+    pub scheme: Option<&'static str>,
 }
 
 pub fn url(port: u16) -> String {
     format!("tcp://127.0.0.1:{port}")
+}
+
+impl Holdline {
+    fn is_secured(&self) -> bool {
+        matches!(self.scheme, Some("tls" | "wss"))
+    }
+
+    fn url(&self, port: u16, directory: &Path) -> String {
+        match self.scheme.unwrap_or("tcp") {
+            "unix" => format!("unix://{}/socket", directory.display()),
+            scheme => format!("{scheme}://127.0.0.1:{port}"),
+        }
+    }
+
+    fn client<Role>(&self, server: &Server, new: fn(String) -> Builder<Role>) -> Builder<Role> {
+        let (builder, file) =
+            (new(self.url(server.port, server.directory())), |name| server.directory().join(name));
+        if self.is_secured() {
+            builder.ca(file("ca.pem")).token_file(file("admin.token"))
+        } else {
+            builder
+        }
+    }
 }
 
 impl Peer for Holdline {
@@ -31,8 +56,18 @@ impl Peer for Holdline {
 
     async fn start(&self, scratch: &Path) -> Result<Server> {
         Server::start(scratch, |port, directory| {
-            let mut command = Command::new(self.directory.join("holdline-broker"));
-            command.current_dir(directory).args(["--listen", &url(port)]);
+            let broker = || Command::new(self.directory.join("holdline-broker"));
+            if self.is_secured() {
+                let init = broker()
+                    .current_dir(directory)
+                    .args(["init", "--host", "localhost"])
+                    .output()?;
+                ensure!(init.status.success(), "`init` failed");
+            }
+            let mut command = broker();
+            command.current_dir(directory).args(["--listen", &self.url(port, directory)]);
+            // The port tells that it has started.
+            command.args((self.scheme == Some("unix")).then(|| format!("--listen={}", url(port))));
             command.args(self.is_in_memory.then_some("--memory"));
             command.args(self.max_disk.iter().flat_map(|size| ["--max-disk", size]));
             Ok(command)
@@ -41,14 +76,14 @@ impl Peer for Holdline {
     }
 
     async fn sender(&self, server: &Server, topics: &[String]) -> Result<Self::Sender> {
-        let builder = Publisher::builder(url(server.port));
+        let builder = self.client(server, Publisher::builder);
         let outbox = server.directory().join("outbox");
         let builder = if self.has_outbox { builder.outbox(outbox) } else { builder };
         Ok((builder.connect().await?, topics.into()))
     }
 
     async fn receiver(&self, server: &Server, filter: &str) -> Result<Subscriber> {
-        let builder = Subscriber::builder(url(server.port)).filter(filter).from(self.from);
+        let builder = self.client(server, Subscriber::builder).filter(filter).from(self.from);
         Ok(if self.is_named { builder.name(filter.replace(['/', '+', '#'], "-")) } else { builder }
             .connect()
             .await?)

@@ -1,6 +1,7 @@
 //! Each broker and its client, behind one interface.
 
 mod holdline;
+mod http;
 pub mod jetstream;
 mod mosquitto;
 pub mod nats;
@@ -13,6 +14,7 @@ use anyhow::{Result, bail, ensure};
 use bytes::Bytes;
 
 pub use self::holdline::{Holdline, url};
+pub use self::http::HoldlineHttp;
 pub use self::jetstream::JetStream;
 pub use self::mosquitto::Mosquitto;
 pub use self::nats::NatsCore;

@@ -8,6 +8,7 @@ pub mod idle;
 pub mod paced;
 pub mod replay;
 pub mod requests;
+pub mod siege;
 pub mod stream;
 
 use std::path::Path;

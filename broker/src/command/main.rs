@@ -1,62 +1,49 @@
 //! The `holdline-broker` command.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `settings`, `config_file` | The flags, the environment and the file |
+//! | `serve` | Running the broker, and its signals |
+//! | `init`, `users` | The commands that write a config |
+//! | `authority`, `files` | The secrets that they make, and writing them |
 
+mod authority;
 mod config_file;
+mod files;
+mod init;
+mod serve;
+mod settings;
+mod users;
 
 use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::ensure;
-use bytesize::ByteSize;
 use clap::{Parser, Subcommand};
-use holdline_broker::{Broker, Config, Listener, back_up, check};
-use holdline_protocol::address::DEFAULT_URL;
+use holdline_broker::{Error, Findings, back_up, check};
+use holdline_journal::storage::DirectoryError;
+use tracing::info;
 use tracing_subscriber::EnvFilter;
 use tracing_subscriber::filter::LevelFilter;
 
-use crate::config_file::ConfigFile;
+use crate::settings::Flags;
 
 /// Batches are made on one thread and freed on another. glibc's allocator is a tenth slower at it.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
-const DEFAULT_DATA: &str = "./holdline-data";
 
 /// A publish/subscribe broker that syncs every event to disk before it confirms it.
 #[derive(Parser)]
 #[command(
     name = "holdline-broker",
     version,
-    after_help = "Logs go to stderr; RUST_LOG=debug shows each connection."
+    after_help = "Logs go to stderr; RUST_LOG=debug shows each connection. SIGHUP reloads users, rules \
+                  and certificates."
 )]
 struct Arguments {
-    /// Where to listen; may be repeated [default: tcp://127.0.0.1:7420]
-    #[arg(long, value_name = "URL")]
-    listen: Vec<String>,
-
-    /// Where to keep the log [default: ./holdline-data]
-    #[arg(long, value_name = "DIR", global = true)]
-    data: Option<PathBuf>,
-
-    /// Keep the log in memory only, so that it ends with the broker
-    #[arg(long, conflicts_with = "data")]
-    memory: bool,
-
-    /// The size past which the oldest events are removed [default: 10GiB, or 256MiB with --memory]
-    #[arg(long, value_name = "SIZE")]
-    max_disk: Option<ByteSize>,
-
-    /// A TOML file with these settings and the retention rules; flags override it
-    #[arg(long, value_name = "FILE", global = true)]
-    config: Option<PathBuf>,
-
-    /// Allow listening beyond this machine, although anyone who connects may read and publish
-    #[arg(long)]
-    insecure: bool,
-
-    /// Let retention go on after damage has suspended it
-    #[arg(long)]
-    resume_retention: bool,
+    #[command(flatten)]
+    flags: Flags,
 
     #[command(subcommand)]
     task: Option<Task>,
@@ -64,7 +51,14 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Task {
-    /// Verify every record of a stopped broker's log; fails if any is damaged
+    /// Write a secured config, with a CA, the broker's certificate and a first user's token
+    Init(init::Hosts),
+    /// Add a user, give one a new login, or remove one
+    #[command(subcommand)]
+    User(users::Action),
+    /// Replace the broker's certificate with a new one from the CA of `init`
+    Renew(init::Hosts),
+    /// Validate the config, and verify every record of the log unless a broker is running on it
     Check,
     /// Copy the log, even while the broker runs, and verify the copy
     Backup {
@@ -93,74 +87,44 @@ async fn main() -> ExitCode {
     }
 }
 
-async fn run(mut arguments: Arguments) -> anyhow::Result<()> {
-    let mut file =
-        arguments.config.as_deref().map(ConfigFile::read).transpose()?.unwrap_or_default();
-    let data = arguments.data.take().or(file.data.take()).unwrap_or(DEFAULT_DATA.into());
-    let findings = match &arguments.task {
-        None => return serve(arguments, file, data).await,
-        Some(Task::Check) => check(&data)?,
-        Some(Task::Backup { destination }) => back_up(&data, destination)?,
-    };
+async fn run(Arguments { mut flags, task }: Arguments) -> anyhow::Result<()> {
+    let has_config = flags.settle_on_config();
+    match task {
+        None => {
+            if has_config {
+                info!("using the config {:?}", flags.config_path());
+            }
+            serve::run(flags).await
+        }
+        Some(Task::Init(hosts)) => init::run(flags.config_path(), &hosts),
+        Some(Task::User(action)) => users::run(flags.config_path(), action),
+        Some(Task::Renew(hosts)) => init::renew(&flags.read_config()?, &hosts),
+        Some(Task::Check) => check_all(&flags, has_config).await,
+        Some(Task::Backup { destination }) => {
+            report(&back_up(&flags.data(&flags.read_config()?), &destination)?)
+        }
+    }
+}
+
+async fn check_all(flags: &Flags, has_config: bool) -> anyhow::Result<()> {
+    let file = flags.read_config()?;
+    flags.settings(&file).await?;
+    if has_config {
+        writeln!(io::stdout(), "the config {:?} is valid", flags.config_path())?;
+    }
+    // Whoever names no log is asking about the config, as before a first start or a reload.
+    let may_skip = has_config && flags.data.is_none();
+    match check(&flags.data(&file)) {
+        Err(Error::NoLog(_)) if may_skip => Ok(writeln!(io::stdout(), "there is no log yet")?),
+        Err(Error::Directory(DirectoryError::Locked(_))) if may_skip => {
+            Ok(writeln!(io::stdout(), "the log is in use, and was not checked")?)
+        }
+        checked => report(&checked?),
+    }
+}
+
+fn report(findings: &Findings) -> anyhow::Result<()> {
     writeln!(io::stdout(), "{findings}")?;
     ensure!(findings.is_sound(), "the log is damaged");
     Ok(())
-}
-
-async fn serve(arguments: Arguments, file: ConfigFile, data: PathBuf) -> anyhow::Result<()> {
-    let shutdown = shutdown_signal()?;
-    #[cfg(unix)]
-    raise_open_file_limit();
-    let mut listeners = Vec::new();
-    let default = vec![DEFAULT_URL.to_owned()];
-    for url in [&arguments.listen, &file.listen]
-        .into_iter()
-        .find(|urls| !urls.is_empty())
-        .unwrap_or(&default)
-    {
-        let listener = Listener::bind(url).await?;
-        ensure!(
-            listener.is_local() || arguments.insecure,
-            "anyone who can reach {} could read and publish every event; listen on 127.0.0.1, or \
-             add --insecure if you trust the network",
-            listener.url()
-        );
-        listeners.push(listener);
-    }
-    let mut config = if arguments.memory { Config::memory() } else { Config::disk(data) };
-    if let Some(size) = arguments.max_disk.or(file.max_disk) {
-        config = config.max_disk(size.as_u64());
-    }
-    if arguments.resume_retention {
-        config = config.resume_retention();
-    }
-    Ok(Broker::open(file.apply_to(config)).await?.serve(listeners, shutdown).await?)
-}
-
-/// The usual soft limit of 1,024 suits only programs that use `select`.
-#[cfg(unix)]
-fn raise_open_file_limit() {
-    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    // If the system says no, the broker takes fewer connections.
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
-}
-
-/// Listens from now on, so that a signal during recovery still ends in a clean stop.
-#[cfg(unix)]
-fn shutdown_signal() -> io::Result<impl Future> {
-    use tokio::signal::unix::{SignalKind, signal};
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    let mut terminate = signal(SignalKind::terminate())?;
-    Ok(async move {
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
-    })
-}
-
-#[cfg(not(unix))]
-fn shutdown_signal() -> io::Result<impl Future> {
-    Ok(tokio::signal::ctrl_c())
 }

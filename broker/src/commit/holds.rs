@@ -14,11 +14,15 @@ use tokio::time::Instant;
 use super::gate::Gate;
 use super::grant::{Grant, acked_filters, grant};
 use super::managing::{Origin, ensure, named};
+use super::ownership::{check_use, give};
+use crate::access::Caller;
+use crate::limits::MAX_RANGE_UPDATES;
 use crate::log::Log;
 use crate::log::names::{Change, Loss, NameId, Settlement};
 
 /// A connection's or a group's request to hold a name.
 pub struct Application {
+    pub caller: Caller,
     pub name: Name,
     pub claim: Claim,
     pub lease: Duration,
@@ -148,7 +152,10 @@ impl Holds {
     }
 
     fn find_or_create(log: &mut Log, application: &Application) -> Result<NameId, ProtocolError> {
-        let Application { name, origin, marks, filters, .. } = application;
+        let Application { caller, name, origin, marks, filters, replies, .. } = application;
+        let filters = Vec::from_iter(filters.iter().map(|(filter, _)| filter.clone()));
+        caller.account.check_hold(&filters, *replies)?;
+        check_use(log, caller, name)?;
         // A client that has held the name must not bring it back from a deletion.
         let has_held = marks.tenure != 0 && origin.replaced_from().is_none();
         if has_held
@@ -157,12 +164,9 @@ impl Holds {
         {
             return Err(ErrorCode::NO_SUCH_SUBSCRIPTION.because(name));
         }
-        ensure(
-            log,
-            name.clone(),
-            &Vec::from_iter(filters.iter().map(|(filter, _)| filter.clone())),
-            *origin,
-        )
+        let id = ensure(log, &caller.limits, name.clone(), &filters, *origin)?;
+        give(log, name, caller.account.user());
+        Ok(id)
     }
 
     /// The name that this seat holds, and the holder's filters.
@@ -191,6 +195,7 @@ impl Holds {
             return table.standbys.retain(|standby| standby.seat != seat);
         };
         let filters = acked_filters(named(log, id), &holder.filters);
+        let most_ranges = MAX_RANGE_UPDATES / filters.len().max(1);
         let acknowledge = |log: &mut Log, change, last_event: u64| {
             let before = named(log, id).backlog.bytes;
             log.change(id, change);
@@ -201,10 +206,18 @@ impl Holds {
             Notice::Acked(refusals)
         };
         let notice = match request {
-            HolderRequest::Ack(Ack { ranges, last_event, .. }) => {
+            HolderRequest::Ack(Ack { mut ranges, last_event, .. }) => {
+                ranges.truncate(most_ranges);
                 acknowledge(log, Change::Acked { filters, ranges, last_event }, last_event)
             }
-            HolderRequest::Settle(settlement) => {
+            // To the group this is like a crash, and its next run may find room.
+            HolderRequest::Settle(settlement)
+                if !log.state().names.has_room_for(id, &settlement) =>
+            {
+                Notice::Dismissed(ErrorCode::OUT_OF_MEMORY.into())
+            }
+            HolderRequest::Settle(mut settlement) => {
+                settlement.ranges.truncate(most_ranges);
                 let (filters, last_event) =
                     (filters.into_iter().map(|(id, _)| id), settlement.last_event);
                 acknowledge(log, Change::Settled(filters.collect(), *settlement), last_event)
@@ -212,6 +225,7 @@ impl Holds {
             HolderRequest::AddFilter(filter) => {
                 match ensure(
                     log,
+                    &holder.occupant.application.caller.limits,
                     named(log, id).name.clone(),
                     std::slice::from_ref(&filter),
                     Origin::Now,
@@ -257,10 +271,13 @@ impl Holds {
         table.reserve_for_holder(log, id);
     }
 
-    pub fn dismiss_all(&mut self, log: &mut Log, id: NameId) {
+    pub fn dismiss_all(&mut self, log: &mut Log, id: NameId, reason: ErrorCode) {
+        if named(log, id).holder.is_present {
+            log.change(id, Change::Released { seen_through: log.head() - 1, is_exact: false });
+        }
         let Table { holder, standbys, .. } = self.tables.remove(&id).unwrap_or_default();
         for occupant in holder.map(|holder| holder.occupant).into_iter().chain(standbys) {
-            let error = ErrorCode::NO_SUCH_SUBSCRIPTION.because(&occupant.application.name);
+            let error = reason.because(&occupant.application.name);
             occupant.tell(log, Notice::Dismissed(error));
         }
     }

@@ -11,6 +11,7 @@ use super::holds::{Application, HolderRequest, Holds, Notice};
 use super::letters::{self, Rejected};
 use crate::delivery::{Feed, Stored};
 use crate::log::Log;
+use crate::log::record::Stamp;
 
 /// The committer's own things, lent to each request in turn.
 pub(super) struct Desk {
@@ -21,6 +22,13 @@ pub(super) struct Desk {
     pub config: crate::Config,
     /// The batches of the pending group.
     pub stored: Vec<Stored>,
+}
+
+impl Desk {
+    /// For a batch whose times are by the broker's own clock.
+    pub fn stamp(&self) -> Stamp {
+        Stamp { stored_at: self.log.wall(), skew: 0, possible_repeat: false }
+    }
 }
 
 /// Work for the committer. The queue is bounded by what senders must hold first: room for a batch,
@@ -69,16 +77,17 @@ impl Intake {
         Seat { intake: self.clone(), id, notices }
     }
 
-    pub(super) async fn ask<T: Send + 'static>(
+    /// Queues `work` at once. Its result comes when all that it saw is durable.
+    pub(super) fn ask<T: Send + 'static, Work: FnOnce(&mut Desk) -> T + Send + 'static>(
         &self,
-        work: impl FnOnce(&mut Desk) -> T + Send + 'static,
-    ) -> Result<T, ErrorCode> {
+        work: Work,
+    ) -> impl Future<Output = Result<T, ErrorCode>> + use<T, Work> {
         let (reply, answer) = oneshot::channel();
         self.send(|desk| {
             let result = work(desk);
             desk.log.after_sync(|| drop(reply.send(result)));
         });
-        answer.await.map_err(|_| ErrorCode::STORAGE_FAILED)
+        async { answer.await.map_err(|_| ErrorCode::STORAGE_FAILED) }
     }
 
     pub(super) fn send(&self, request: impl FnOnce(&mut Desk) + Send + 'static) {

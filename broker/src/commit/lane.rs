@@ -1,16 +1,19 @@
-//! One connection's way to publish under one id: checks, the gate, and a bounded queue.
+//! One connection's way to publish numbered batches under one id, each with an outcome in order.
 
 use std::sync::{Arc, Mutex};
 
+use futures_util::future::OptionFuture;
 use holdline_protocol::batch::Batch;
 use holdline_protocol::error::{ErrorCode, ProtocolError};
-use holdline_protocol::frame::{Delay, Id, Publish, Receipt, Register};
+use holdline_protocol::frame::{Id, Publish, Receipt, Register};
 use holdline_protocol::limits::MAX_UNSETTLED_BATCHES;
 use tokio::sync::{Semaphore, mpsc};
 
-use super::intake::{Desk, Intake};
-use super::publishing::{self, Prepared};
-use crate::limits::{BATCH_OVERHEAD_BYTES, INTAKE_BYTES_PER_CONNECTION};
+use super::intake::Desk;
+use super::publishing;
+use super::sender::Sender;
+use crate::limits::INTAKE_BYTES_PER_CONNECTION;
+use crate::log::record::Record;
 
 /// The committer's answer, sent once all that it says is durable.
 #[derive(Debug)]
@@ -22,39 +25,34 @@ pub enum Outcome {
 
 /// Each request gets one outcome, in order.
 pub struct Lane {
-    intake: Intake,
+    pub sender: Sender,
     publisher: Mutex<Id>,
     outcomes: mpsc::UnboundedSender<Outcome>,
     room: Arc<Semaphore>,
     room_bytes: usize,
-    /// Why a batch is waiting at the gate.
-    held_up_by: Mutex<Option<Delay>>,
 }
 
 impl Lane {
-    pub fn open(intake: &Intake, register: Register) -> (Self, mpsc::UnboundedReceiver<Outcome>) {
+    pub fn open(sender: Sender, register: Register) -> (Self, mpsc::UnboundedReceiver<Outcome>) {
         let (outcomes, receiver) = mpsc::unbounded_channel();
-        let room_bytes = INTAKE_BYTES_PER_CONNECTION.min(intake.room_bytes);
-        let lane = Self {
-            intake: intake.clone(),
-            publisher: register.publisher.into(),
-            outcomes,
-            room: Arc::new(Semaphore::new(room_bytes)),
-            room_bytes,
-            held_up_by: Mutex::default(),
-        };
+        let room_bytes = INTAKE_BYTES_PER_CONNECTION.min(sender.intake.room_bytes);
+        let (publisher, room) = (register.publisher.into(), Semaphore::new(room_bytes).into());
+        let lane = Self { sender, publisher, outcomes, room, room_bytes };
         lane.register(register);
         (lane, receiver)
     }
 
     /// Later batches go under this id.
     pub fn register(&self, register: Register) {
-        *self.publisher.lock().unwrap() = register.publisher;
-        self.submit((), move |desk| publishing::register(&mut desk.log, register));
+        let account = self.sender.caller.account.clone();
+        let publisher = account.own_id(register.publisher);
+        *self.publisher.lock().unwrap() = publisher;
+        self.submit((), move |desk| {
+            publishing::register(desk, Register { publisher, ..register }, &account)
+        });
     }
 
-    /// Checks a batch. The future then waits for room, routes it and queues it; finish one before
-    /// the next. All that runs on the session's thread, and so uses every core.
+    /// Checks a batch. The future then waits for room and queues it; finish one before the next.
     pub fn publish(&self, publish: Publish) -> Result<impl Future<Output = ()>, ProtocolError> {
         let Publish { number, settled, .. } = publish;
         if !(1..=MAX_UNSETTLED_BATCHES).contains(&number.saturating_sub(settled))
@@ -64,41 +62,31 @@ impl Lane {
                 format_args!("batch {number} is outside the window that follows {settled}");
             return Err(ErrorCode::UNEXPECTED_FRAME.because(detail));
         }
-        let batch = Batch::parse(publish.batch.clone())?;
-        if batch.span() != batch.count() || batch.fields().unknown() {
-            return Err(
-                ErrorCode::MALFORMED_BATCH.because("it skips offsets or has unknown metadata")
-            );
-        }
-
         let publisher = *self.publisher.lock().unwrap();
-        let cost = self.room_bytes.min(batch.bytes().len() + BATCH_OVERHEAD_BYTES);
-        let take = move |room: &Arc<Semaphore>| {
-            let taken = room.clone().acquire_many_owned(cost as u32);
-            async { taken.await.expect("the semaphore is never closed") }
-        };
+        let preparing = (!publish.batch.is_empty()).then(|| {
+            let batch = Batch::parse(publish.batch.clone())?;
+            if batch.span() != batch.count() || batch.fields().unknown() {
+                return Err(
+                    ErrorCode::MALFORMED_BATCH.because("it skips offsets or has unknown metadata")
+                );
+            }
+            self.sender.prepare(publisher, batch, Some((&self.room, self.room_bytes)))
+        });
+        let preparing = preparing.transpose()?;
         Ok(async move {
-            let own_room = take(&self.room).await;
-            // Before the shared room, so that a publisher that must wait holds up no other.
-            self.intake.gate.pass(publisher, &batch, &self.held_up_by).await;
-            self.intake.feed.strain.ease(batch.bytes().len()).await;
-            let room = [own_room, take(&self.intake.room).await];
-            let prepared = Prepared::new(batch, &self.intake.feed);
-            self.submit(room, move |desk| publishing::publish(desk, publisher, &publish, prepared));
+            match OptionFuture::from(preparing).await.transpose().map(Option::unzip) {
+                Ok((prepared, room)) => self.submit(room, move |desk| {
+                    publishing::publish(desk, publisher, &publish, prepared)
+                }),
+                Err(code) => self.submit((), move |_| Outcome::Failed(code.into())),
+            }
         })
     }
 
     /// Lets the broker forget this publisher. It has no outcome.
     pub fn retire(&self) {
-        let record = crate::log::record::Record::Retired(*self.publisher.lock().unwrap());
-        self.intake.send(|desk| _ = desk.log.append(record, None));
-    }
-
-    /// Why an outcome is late.
-    pub fn delay(&self) -> Delay {
-        let otherwise =
-            if self.intake.gate.is_disk_full() { Delay::DiskFull } else { Delay::SlowSync };
-        self.held_up_by.lock().unwrap().clone().unwrap_or(otherwise)
+        let record = Record::Retired(*self.publisher.lock().unwrap());
+        self.sender.intake.send(|desk| _ = desk.log.append(record, None));
     }
 
     /// `room` is given back when the outcome is durable.
@@ -108,7 +96,7 @@ impl Lane {
         work: impl FnOnce(&mut Desk) -> Outcome + Send + 'static,
     ) {
         let outcomes = self.outcomes.clone();
-        self.intake.send(|desk| {
+        self.sender.intake.send(|desk| {
             let outcome = work(desk);
             // A publisher that has gone gets its receipts when it registers again.
             desk.log.after_sync(move || drop((room, outcomes.send(outcome))));

@@ -1,7 +1,10 @@
 //! Moving events to the dead letters, and out again. These never wait at the gate.
 
+use std::collections::VecDeque;
+use std::sync::Arc;
+
 use holdline_protocol::batch::Batch;
-use holdline_protocol::dead_letter::{self, Rejection, retries_of};
+use holdline_protocol::dead_letter::{self, DeadLetterCount, Rejection, retries_of};
 use holdline_protocol::error::{ErrorCode, ProtocolError};
 use holdline_protocol::named::{Letters, Name};
 
@@ -9,11 +12,13 @@ use super::grant::acked_filters;
 use super::holds::SeatId;
 use super::intake::{Desk, Intake};
 use super::managing::{Origin, ensure, named};
+use super::ownership::{check_manage, may_manage};
 use super::publishing::Prepared;
+use crate::access::Account;
 use crate::delivery::Picked;
 use crate::limits::RESERVE_BYTES;
 use crate::log::names::{Change, key_of};
-use crate::log::record::{Record, Stamp};
+use crate::log::record::Record;
 
 /// A rejection, and a batch of only its event, if the broker still has that.
 pub struct Rejected {
@@ -49,7 +54,7 @@ pub(super) fn file(desk: &mut Desk, seat: SeatId, rejected: Rejected) -> Result<
     if !desk.config.has_room_for_letters(kept.count + 1, bytes) || !fits_on_disk(desk, &letter) {
         return Err(ErrorCode::NO_ROOM_FOR_LETTER);
     }
-    let record = Record::DeadLetter(name, stamp(desk));
+    let record = Record::DeadLetter(name, desk.stamp());
     Prepared::new(letter, &desk.feed).store(desk, record);
     desk.log.change(id, Change::Acked { filters, ranges: vec![(seq, seq)], last_event: seq });
     Ok(())
@@ -64,11 +69,34 @@ fn fits_on_disk(desk: &Desk, letter: &Batch) -> bool {
     !desk.gate.is_disk_full() || storage.free_bytes().is_some_and(|free| free >= needed)
 }
 
-fn stamp(desk: &Desk) -> Stamp {
-    Stamp { stored_at: desk.log.wall(), skew: 0, possible_repeat: false }
-}
-
 impl Intake {
+    /// For each name that `account` manages.
+    pub async fn count_letters(
+        &self,
+        account: Arc<Account>,
+    ) -> Result<Vec<DeadLetterCount>, ErrorCode> {
+        self.read(move |log| {
+            let all = log.state().dead_letters.counts();
+            all.filter(|one| may_manage(log.state(), &account, &one.name)).collect()
+        })
+        .await
+    }
+
+    /// The `seq`s of the first of `letters`.
+    pub async fn find_letters(
+        &self,
+        letters: Letters,
+        most: usize,
+        account: Arc<Account>,
+    ) -> Result<VecDeque<u64>, ProtocolError> {
+        let Letters { name, first, last } = letters;
+        self.read(move |log| {
+            check_manage(log.state(), &account, &name)?;
+            Ok(log.state().dead_letters.of(&name, first..=last).take(most).collect())
+        })
+        .await?
+    }
+
     /// Gives `name` those of these that are still its dead letters, and says how many.
     pub async fn retry_letters(
         &self,
@@ -79,7 +107,13 @@ impl Intake {
             if desk.log.state().names.id_of(&name).is_none() {
                 return Err(ErrorCode::NO_SUCH_SUBSCRIPTION.because(name));
             }
-            ensure(&mut desk.log, name.clone(), &[retries_of(&name)], Origin::Now)?;
+            ensure(
+                &mut desk.log,
+                &desk.config.limits,
+                name.clone(),
+                &[retries_of(&name)],
+                Origin::Now,
+            )?;
             let mut count = 0;
             for Picked { first_seq: seq, batch, .. } in letters {
                 if desk.log.state().dead_letters.of(&name, seq..=seq).next().is_some() {
@@ -87,7 +121,7 @@ impl Intake {
                     if !fits_on_disk(desk, &retry) {
                         return Err(ErrorCode::NO_ROOM_FOR_LETTER.because("its disk is full"));
                     }
-                    let record = Record::Retry(name.clone(), seq, stamp(desk));
+                    let record = Record::Retry(name.clone(), seq, desk.stamp());
                     Prepared::new(retry, &desk.feed).store(desk, record);
                     count += 1;
                 }
@@ -98,15 +132,20 @@ impl Intake {
     }
 
     /// Says how many there were.
-    pub async fn discard_letters(&self, letters: Letters) -> Result<u64, ErrorCode> {
+    pub async fn discard_letters(
+        &self,
+        letters: Letters,
+        account: Arc<Account>,
+    ) -> Result<u64, ProtocolError> {
         let Letters { name, first, last } = letters;
         self.ask(move |desk| {
+            check_manage(desk.log.state(), &account, &name)?;
             let count = desk.log.state().dead_letters.of(&name, first..=last).count() as u64;
             if count > 0 {
                 desk.log.append(Record::Discarded(name, first, last), None);
             }
-            count
+            Ok(count)
         })
-        .await
+        .await?
     }
 }

@@ -11,7 +11,9 @@ use holdline_protocol::position::GapCause;
 use holdline_protocol::topic::Filter;
 
 use super::intake::{Desk, Intake};
-use crate::limits::MAX_NAMES;
+use super::ownership::{check_manage, check_use, give, may_manage};
+use crate::access::{Caller, UserName};
+use crate::limits::{Limits, MAX_NAMED_FILTER_BYTES};
 use crate::log::Log;
 use crate::log::names::{Change, Loss, NameId, Named};
 
@@ -39,16 +41,19 @@ impl Origin {
 /// A command whose parts have been checked.
 pub enum Instruction {
     List,
-    Create {
-        name: Name,
-        filters: Vec<Filter>,
-        origin: Origin,
-        idle_expiry: Option<u64>,
-        max_backlog: Option<u64>,
-    },
+    Create(Creation),
     Seek(Name, Origin),
     RemoveFilter(Name, Filter),
     Delete(Name),
+}
+
+pub struct Creation {
+    pub name: Name,
+    pub filters: Vec<Filter>,
+    pub origin: Origin,
+    pub idle_expiry: Option<u64>,
+    pub max_backlog: Option<u64>,
+    pub owner: Option<UserName>,
 }
 
 impl Intake {
@@ -56,33 +61,34 @@ impl Intake {
     pub async fn manage(
         &self,
         instruction: Instruction,
+        caller: Caller,
     ) -> Result<Vec<Subscription>, ProtocolError> {
-        self.ask(|desk| {
-            let ids = carry_out(desk, instruction)?;
+        self.ask(move |desk| {
+            let ids = carry_out(desk, instruction, &caller)?;
             Ok(ids.into_iter().map(|id| describe(desk, id)).collect())
         })
         .await?
     }
 }
 
-fn carry_out(desk: &mut Desk, instruction: Instruction) -> Result<Vec<NameId>, ProtocolError> {
+fn carry_out(
+    desk: &mut Desk,
+    instruction: Instruction,
+    caller: &Caller,
+) -> Result<Vec<NameId>, ProtocolError> {
     let Desk { log, holds, .. } = desk;
     let find = |name: &Name| {
+        check_manage(log.state(), &caller.account, name)?;
         log.state().names.id_of(name).ok_or_else(|| ErrorCode::NO_SUCH_SUBSCRIPTION.because(name))
     };
     Ok(match instruction {
-        Instruction::List => log.state().names.iter().map(|(id, _)| id).collect(),
-        Instruction::Create { name, filters, origin, idle_expiry, max_backlog } => {
-            let id = ensure(log, name, &filters, origin)?;
-            let old = named(log, id);
-            let merge = |new: Option<u64>, old| {
-                new.map_or(old, |limit| Some(limit).filter(|limit| *limit > 0))
-            };
-            let (idle_expiry, max_backlog) =
-                (merge(idle_expiry, old.idle_expiry), merge(max_backlog, old.max_backlog));
-            log.change(id, Change::Limited { idle_expiry, max_backlog });
-            vec![id]
+        Instruction::List => {
+            let all = log.state().names.iter();
+            all.filter(|(_, one)| may_manage(log.state(), &caller.account, &one.name))
+                .map(|(id, _)| id)
+                .collect()
         }
+        Instruction::Create(creation) => vec![create_or_change(desk, creation, caller)?],
         Instruction::Seek(name, origin) => {
             let id = find(&name)?;
             check_reached(log, origin)?;
@@ -107,11 +113,44 @@ fn carry_out(desk: &mut Desk, instruction: Instruction) -> Result<Vec<NameId>, P
         }
         Instruction::Delete(name) => {
             let id = find(&name)?;
-            holds.dismiss_all(log, id);
+            holds.dismiss_all(log, id, ErrorCode::NO_SUCH_SUBSCRIPTION);
             log.change(id, Change::Deleted);
             Vec::new()
         }
     })
+}
+
+/// An admin creates a name for others, so it gets no owner unless one is given.
+fn create_or_change(
+    desk: &mut Desk,
+    creation: Creation,
+    caller: &Caller,
+) -> Result<NameId, ProtocolError> {
+    let Creation { name, filters, origin, idle_expiry, max_backlog, owner } = creation;
+    let (Desk { log, holds, .. }, account) = (desk, &caller.account);
+    let is_admin = account.is_admin();
+    if !is_admin {
+        if owner.is_some() && owner != account.name {
+            return Err(
+                ErrorCode::FORBIDDEN_NAME.because("only an admin gives a name to another user")
+            );
+        }
+        filters.iter().try_for_each(|filter| account.check_named_filter(filter))?;
+        check_use(log, caller, &name)?;
+    }
+    let id = ensure(log, &caller.limits, name.clone(), &filters, origin)?;
+    let owner = if is_admin { owner.as_ref().map(UserName::as_str) } else { account.user() };
+    // On a broker without users, a holder is no one's in particular.
+    if give(log, &name, owner) && account.user().is_some() {
+        holds.dismiss_all(log, id, ErrorCode::FORBIDDEN_NAME);
+    }
+    let old = named(log, id);
+    let merge =
+        |new: Option<u64>, old| new.map_or(old, |limit| Some(limit).filter(|limit| *limit > 0));
+    let (idle_expiry, max_backlog) =
+        (merge(idle_expiry, old.idle_expiry), merge(max_backlog, old.max_backlog));
+    log.change(id, Change::Limited { idle_expiry, max_backlog });
+    Ok(id)
 }
 
 pub(super) fn named(log: &Log, id: NameId) -> &Named {
@@ -121,6 +160,7 @@ pub(super) fn named(log: &Log, id: NameId) -> &Named {
 /// Creates the subscription at `origin` if it is new, and adds the filters that it lacks.
 pub(super) fn ensure(
     log: &mut Log,
+    limits: &Limits,
     name: Name,
     filters: &[Filter],
     origin: Origin,
@@ -138,9 +178,15 @@ pub(super) fn ensure(
             format_args!("a name may have {MAX_NAMED_FILTERS}; use wildcards, or remove old ones");
         return Err(ErrorCode::TOO_MANY_FILTERS.because(detail));
     }
+    let added_bytes = missing.iter().map(|filter| filter.memory_bytes()).sum::<usize>();
+    if added_bytes > 0 && log.state().names.filter_bytes + added_bytes > MAX_NAMED_FILTER_BYTES {
+        return Err(
+            ErrorCode::TOO_MANY_FILTERS.because("all names together have as many as fit in memory")
+        );
+    }
     let id = match existing {
         Some(id) => id,
-        None => check_reached(log, origin).and_then(|()| create(log, name))?,
+        None => check_reached(log, origin).and_then(|()| create(log, name, limits.names))?,
     };
     revive(log, id);
     for filter in missing {
@@ -166,15 +212,15 @@ fn check_reached(log: &Log, origin: Origin) -> Result<(), ProtocolError> {
     }
 }
 
-fn create(log: &mut Log, name: Name) -> Result<NameId, ProtocolError> {
+fn create(log: &mut Log, name: Name, most: usize) -> Result<NameId, ProtocolError> {
     let names = &log.state().names;
     let id = names.next_id;
-    if names.len() >= MAX_NAMES {
+    if names.len() >= most {
         let lapsed = names
             .iter()
             .filter(|(_, named)| named.has_lapsed)
             .min_by_key(|(_, named)| named.idle_since);
-        let detail = format_args!("the limit is {MAX_NAMES}; delete those that are not used");
+        let detail = format_args!("the limit is {most}; delete those that are not used");
         let (oldest, _) =
             lapsed.ok_or_else(|| ErrorCode::TOO_MANY_SUBSCRIPTIONS.because(detail))?;
         log.change(oldest, Change::Deleted);
@@ -229,7 +275,7 @@ pub(super) fn rewind(log: &mut Log, id: NameId, to: u64, widen: bool, warn: bool
 }
 
 /// Those that users gave it.
-fn own_filters(named: &Named) -> impl Iterator<Item = &Filter> {
+pub(super) fn own_filters(named: &Named) -> impl Iterator<Item = &Filter> {
     let retries = retries_of(&named.name);
     named.interests.values().map(|one| &one.filter).filter(move |filter| **filter != retries)
 }
@@ -252,5 +298,6 @@ fn describe(desk: &Desk, id: NameId) -> Subscription {
         has_expired: named.has_lapsed,
         idle_expiry: named.idle_expiry.map(Duration::from_millis),
         max_backlog: named.max_backlog,
+        owner: desk.log.state().owners.of(&named.name).map(str::to_owned),
     }
 }

@@ -5,11 +5,13 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `intake`, `lane` | The way in, and a publisher's part of it |
+//! | `intake`, `sender`, `lane` | The way in, a batch's way there, and a publisher's |
+//! | `admission`, `ownership` | Which events a user may publish, and which names it may use |
 //! | `gate`, `overdraft`, `quotas` | Who must wait for room |
 //! | `committer`, `lookout` | The loop, and its wait for the next request |
 //! | `publishing`, `holds`, `grant`, `managing`, `letters`, `workers` | What each kind of request adds to the log |
 
+mod admission;
 mod committer;
 pub mod gate;
 mod grant;
@@ -20,8 +22,10 @@ mod letters;
 mod lookout;
 mod managing;
 mod overdraft;
+mod ownership;
 mod publishing;
 mod quotas;
+mod sender;
 mod workers;
 
 pub use committer::Committer;
@@ -30,5 +34,6 @@ pub use holds::{Application, HolderRequest, Notice};
 pub use intake::{Intake, Seat};
 pub use lane::{Lane, Outcome};
 pub use letters::Rejected;
-pub use managing::{Instruction, Origin};
+pub use managing::{Creation, Instruction, Origin};
+pub use sender::Sender;
 pub use workers::Presence;

@@ -5,32 +5,38 @@ use holdline_journal::Listing;
 use holdline_protocol::batch::Batch;
 use holdline_protocol::error::ErrorCode;
 use holdline_protocol::frame::{Id, Publish, Receipt, Refusal, Register};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::intake::Desk;
 use super::lane::Outcome;
 use crate::Config;
+use crate::access::Account;
 use crate::delivery::{Feed, Routing, Stored};
 use crate::log::listing::listing_of;
 use crate::log::record::{Events, Record, Registration, Stamp};
-use crate::log::{Log, Retained, State};
+use crate::log::{Retained, State};
 
 /// A batch, and all that can be worked out about it before it has its place in the log.
 pub(super) struct Prepared {
     batch: Batch,
     listing: Listing,
     routing: Routing,
-    /// Whether any of its events could be refused, or be a repeat.
-    needs_screening: bool,
+    /// The events that its sender may not publish, in order.
+    forbidden: Vec<Refusal>,
 }
 
 impl Prepared {
     pub fn new(batch: Batch, feed: &Feed) -> Self {
-        let fields = batch.fields();
-        let needs_screening = fields.idempotency_key()
-            || fields.retain()
-            || fields.request()
-            || batch.topics().any(|topic| topic.is_reserved());
-        Self { listing: listing_of(&batch), routing: feed.route(&batch), needs_screening, batch }
+        Self {
+            listing: listing_of(&batch),
+            routing: feed.route(&batch),
+            forbidden: Vec::new(),
+            batch,
+        }
+    }
+
+    pub fn without(self, forbidden: Vec<Refusal>) -> Self {
+        Self { forbidden, ..self }
     }
 
     /// Appends the batch, with a `record` that holds events.
@@ -41,7 +47,8 @@ impl Prepared {
     }
 }
 
-pub(super) fn register(log: &mut Log, register: Register) -> Outcome {
+pub(super) fn register(desk: &mut Desk, register: Register, account: &Account) -> Outcome {
+    let (log, most) = (&mut desk.log, desk.config.limits.publisher_ids);
     let Register { publisher, settled, sent, outbox_age, .. } = register;
     let publishers = &log.state().publishers;
     let doubt_through = match publishers.get(publisher) {
@@ -63,25 +70,27 @@ pub(super) fn register(log: &mut Log, register: Register) -> Outcome {
         }
         None => sent,
     };
+    if publishers.len() >= most {
+        // A tenth at once, so that the table needs no order kept up on every batch.
+        log.append(Record::PublishersThinned { kept: (most - most / 10) as u64 }, None);
+    }
+    let user = account.user().map_or(0, |user| xxh3_64(user.as_bytes()));
     let registration =
-        Registration { publisher, settled, doubt_through, is_outbox: outbox_age.is_some() };
+        Registration { publisher, settled, doubt_through, is_outbox: outbox_age.is_some(), user };
     log.append(Record::Registered(registration), None);
     let was_forgotten = settled > 0 || doubt_through > 0;
     Outcome::Registered { receipts: Vec::new(), next: settled.saturating_add(1), was_forgotten }
 }
 
-/// Stores the batch if it is the publisher's next.
+/// Stores the batch if it is the publisher's next. `None` stands for one event that is too large.
 pub(super) fn publish(
     desk: &mut Desk,
     publisher: Id,
     publish: &Publish,
-    prepared: Prepared,
+    prepared: Option<Prepared>,
 ) -> Outcome {
     let Publish { number, settled, sent_at, .. } = *publish;
-    let Desk { log, feed, config, .. } = desk;
-    if prepared.batch.fields().idempotency_key() {
-        log.forget_idempotency_keys(config.idempotency_window, config.max_idempotency_keys());
-    }
+    let log = &desk.log;
     let Some(mark) = log.state().publishers.get(publisher) else {
         return Outcome::Failed(ErrorCode::UNKNOWN_PUBLISHER.into());
     };
@@ -101,34 +110,61 @@ pub(super) fn publish(
     let skew = sent_at.wrapping_sub(stored_at) as i64;
     let stamp = Stamp { stored_at, skew, possible_repeat: number <= mark.doubt_through };
     let mut receipt = Receipt { number, first_seq: log.head(), ..Receipt::default() };
-    let is_kept = prepared
-        .needs_screening
-        .then(|| screen(log.state(), config, &prepared.batch, &mut receipt));
-    let accepted = match is_kept.filter(|is_kept| is_kept.contains(&false)) {
-        Some(is_kept) => {
-            let part = prepared.batch.select(|slot| is_kept[slot.offset as usize]);
-            part.map(|part| Prepared::new(part, feed))
+    let accepted = match prepared {
+        Some(prepared) => accept(desk, prepared, &mut receipt),
+        None => {
+            receipt.refusals.push(Refusal { offset: 0, code: ErrorCode::EVENT_TOO_LARGE });
+            None
         }
-        None => Some(prepared),
     };
     let (refusals, repeats) = (receipt.refusals.clone(), receipt.repeats.clone());
     let events = Events { publisher, number, settled, stamp, refusals, repeats };
     match accepted {
         Some(prepared) => prepared.store(desk, Record::Events(events)),
-        None => _ = log.append(Record::Events(events), None),
+        None => _ = desk.log.append(Record::Events(events), None),
     }
     Outcome::Stored(receipt)
 }
 
+/// Stores a batch that has no publisher.
+pub(super) fn post(desk: &mut Desk, prepared: Prepared) -> Receipt {
+    let mut receipt = Receipt { first_seq: desk.log.head(), ..Receipt::default() };
+    if let Some(accepted) = accept(desk, prepared, &mut receipt) {
+        accepted.store(desk, Record::Posted(desk.stamp()));
+    }
+    receipt
+}
+
+/// The part of a batch to store, if there is any. The rest goes on the receipt.
+fn accept(desk: &mut Desk, prepared: Prepared, receipt: &mut Receipt) -> Option<Prepared> {
+    let (Desk { log, feed, config, .. }, fields) = (desk, prepared.batch.fields());
+    if fields.idempotency_key() {
+        log.forget_idempotency_keys(config.idempotency_window, config.max_idempotency_keys());
+    }
+    let needs_screening = fields.idempotency_key()
+        || fields.retain()
+        || fields.request()
+        || !prepared.forbidden.is_empty();
+    let is_kept = needs_screening.then(|| screen(log.state(), config, &prepared, receipt));
+    match is_kept.filter(|is_kept| is_kept.contains(&false)) {
+        Some(is_kept) => {
+            let part = prepared.batch.select(|slot| is_kept[slot.offset as usize]);
+            part.map(|part| Prepared::new(part, feed))
+        }
+        None => Some(prepared),
+    }
+}
+
 /// Whether to store the event at each offset. The others go on the receipt.
-fn screen(state: &State, config: &Config, batch: &Batch, receipt: &mut Receipt) -> Vec<bool> {
+fn screen(state: &State, config: &Config, prepared: &Prepared, receipt: &mut Receipt) -> Vec<bool> {
+    let (batch, mut forbidden) = (&prepared.batch, prepared.forbidden.iter().peekable());
     // What the earlier events of this batch will have changed.
     let (mut keys, mut sizes, mut usage) = (HashMap::new(), HashMap::new(), state.retained.usage);
     let mut is_kept = vec![false; batch.span() as usize];
     for slot in batch.slots() {
         let (offset, topic) = (slot.offset, batch.topic(&slot));
-        if topic.is_reserved() {
-            receipt.refusals.push(Refusal { offset, code: ErrorCode::RESERVED_TOPIC });
+        if let Some(refusal) = forbidden.next_if(|refusal| refusal.offset == offset) {
+            receipt.refusals.push(*refusal);
             continue;
         }
         let digest = state.idempotency.digest(batch, &slot);

@@ -1,5 +1,7 @@
 //! Storing what supervisors say of their workers, and what operators ask of them.
 
+use std::sync::Arc;
+
 use holdline_protocol::error::{ErrorCode, ProtocolError};
 use holdline_protocol::frame::Id;
 use holdline_protocol::limits::MAX_SETTINGS_BYTES;
@@ -9,6 +11,8 @@ use holdline_protocol::worker::{
 };
 
 use super::intake::{Desk, Intake};
+use super::ownership::{check_manage, check_use, give, may_manage};
+use crate::access::{Account, Caller};
 use crate::log::record::Record;
 use crate::log::workers::{Instance, Worker, WorkerChange};
 use crate::log::{Log, State};
@@ -19,29 +23,57 @@ pub trait Presence: Fn(Id) -> bool + Send + 'static {}
 impl<F: Fn(Id) -> bool + Send + 'static> Presence for F {}
 
 impl Intake {
-    /// Stores the statuses, and tells what each of `names` is to do.
+    /// Stores the statuses, and tells what each of `names` is to do. A worker under a name that is
+    /// not the caller's stays unlisted, and has no orders.
     pub async fn supervise(
         &self,
         supervise: Supervise,
         names: Vec<Name>,
+        caller: Caller,
         is_present: impl Presence,
     ) -> Result<Vec<Briefing>, ErrorCode> {
         let Supervise { claim, process, statuses } = supervise;
         self.ask(move |desk| {
             for (name, status) in statuses {
-                report(desk, name, claim.client, (process.clone(), status), &is_present);
+                if check_use(&desk.log, &caller, &name).is_ok() {
+                    report(
+                        desk,
+                        name.clone(),
+                        claim.client,
+                        (process.clone(), status),
+                        &is_present,
+                    );
+                    give(&mut desk.log, &name, caller.account.user());
+                }
             }
-            names.into_iter().map(|name| brief(desk.log.state(), name, claim.client)).collect()
+            let brief = |name| match check_use(&desk.log, &caller, &name) {
+                Ok(()) => brief(desk.log.state(), name, claim.client),
+                Err(_) => Briefing {
+                    name,
+                    orders: Orders::default(),
+                    queue_length: 0,
+                    follows_crash: false,
+                    is_listed: false,
+                },
+            };
+            names.into_iter().map(brief).collect()
         })
         .await
     }
 
+    /// Those that `account` manages.
     pub async fn list_workers(
         &self,
+        account: Arc<Account>,
         is_present: impl Presence,
     ) -> Result<Vec<WorkerListing>, ErrorCode> {
         self.read(move |log| {
-            let names = log.state().workers.all.keys();
+            let names = log
+                .state()
+                .workers
+                .all
+                .keys()
+                .filter(|name| may_manage(log.state(), &account, name));
             names.flat_map(|name| describe(log.state(), name, &is_present)).collect()
         })
         .await
@@ -52,10 +84,16 @@ impl Intake {
         &self,
         name: Name,
         order: Order,
+        caller: Caller,
         is_present: impl Presence,
     ) -> Result<Vec<WorkerListing>, ProtocolError> {
         self.ask(move |desk| {
+            check_manage(desk.log.state(), &caller.account, &name)?;
+            // As with a subscription, an admin gives settings ahead of time for someone else.
+            let owner = caller.account.user().filter(|_| !caller.account.is_admin());
+            owner.map_or(Ok(()), |_| check_use(&desk.log, &caller, &name))?;
             give_order(desk, &name, order, &is_present)?;
+            give(&mut desk.log, &name, owner);
             Ok(describe(desk.log.state(), &name, &is_present))
         })
         .await?

@@ -19,6 +19,8 @@ pub(super) struct Filters {
     trie: FilterTrie<u64>,
     newest_route: RouteId,
     allowance: FilterAllowance,
+    /// Here and in the router.
+    pub memory_bytes: usize,
 }
 
 impl Filters {
@@ -33,6 +35,7 @@ impl Filters {
             return Ok(*since);
         }
         self.allowance.take(&filter)?;
+        self.memory_bytes += 2 * filter.memory_bytes();
         let (route, since) = listen(&filter);
         self.newest_route = self.newest_route.max(route);
         self.trie.get_or_insert_with(&filter, || since);
@@ -40,10 +43,16 @@ impl Filters {
         Ok(since)
     }
 
+    /// How many there would be with `filter`.
+    pub fn count_with(&self, filter: &Filter) -> usize {
+        self.routes.len() + usize::from(!self.routes.contains_key(filter))
+    }
+
     pub fn remove(&mut self, filter: &Filter) -> Option<RouteId> {
         let (route, _) = self.routes.remove(filter)?;
         self.trie.remove(filter);
         self.allowance.give_back(filter);
+        self.memory_bytes -= 2 * filter.memory_bytes();
         Some(route)
     }
 

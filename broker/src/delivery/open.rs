@@ -9,6 +9,7 @@ use holdline_protocol::topic::Filter;
 use super::feed::Feed;
 use super::scope::Scope;
 use super::subscription::{Opening, Subscription};
+use crate::access::Caller;
 use crate::commit::{Grant, Intake, Origin};
 
 impl Subscription {
@@ -16,6 +17,7 @@ impl Subscription {
     pub async fn open(
         feed: Arc<Feed>,
         intake: &Intake,
+        caller: Caller,
         origin: Origin,
         mut marks: Marks,
         mut filters: Vec<(Filter, Option<u64>)>,
@@ -55,23 +57,32 @@ impl Subscription {
             let initial =
                 filters.iter().filter(|(_, since)| since.is_some_and(|since| since <= wanted.end));
             let initial = Vec::from_iter(initial.map(|(filter, _)| filter.clone()));
+            initial.iter().try_for_each(|filter| caller.account.check_filter(filter))?;
+            let account = caller.account.clone();
             let find = move |log: &crate::log::Log| {
-                log.state().retained.matching(initial.iter(), |_, seq| wanted.contains(&seq))
+                let rights = account.rights();
+                log.state().retained.matching(initial.iter(), |topic, seq| {
+                    wanted.contains(&seq) && rights.may_read(topic)
+                })
             };
             retained = intake.read(find).await?;
         }
-        let scope = Scope::Open { horizon, loss: None };
-        Self::new(feed, Opening { from, retained, scan_from, filters, scope, marks })
+        let scope = Scope::Open { horizon, loss: None, screen: None };
+        Self::new(feed, caller, Opening { from, retained, scan_from, filters, scope, marks })
     }
 
     /// The subscription of a name's holder.
-    pub fn granted(feed: Arc<Feed>, grant: Grant) -> Result<(Self, Subscribed), ProtocolError> {
+    pub fn granted(
+        feed: Arc<Feed>,
+        caller: Caller,
+        grant: Grant,
+    ) -> Result<(Self, Subscribed), ProtocolError> {
         let Grant { from, retained, scan_from, filters, retries, needs, loss, marks, .. } = grant;
         let filters = filters.into_iter().map(|(filter, since)| (filter, Some(since)));
         let filters = filters.chain([(retries.clone(), Some(0))]).collect();
         let scope = Scope::Named { needs, loss, retries, sends_expired: grant.sends_expired };
         let (this, mut subscribed) =
-            Self::new(feed, Opening { from, retained, scan_from, filters, scope, marks })?;
+            Self::new(feed, caller, Opening { from, retained, scan_from, filters, scope, marks })?;
         subscribed.since.pop();
         Ok((this, Subscribed { repeats_through: grant.repeats_through, ..subscribed }))
     }

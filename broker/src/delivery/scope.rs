@@ -9,6 +9,7 @@ use holdline_protocol::topic::Filter;
 
 use super::filters::{Filters, Wanted};
 use super::stored::Stored;
+use crate::access::Account;
 use crate::limits::LEAST_LEAP;
 use crate::log::horizon::Horizon;
 use crate::log::names::{Loss, Needs};
@@ -19,12 +20,20 @@ pub(super) enum Scope {
         horizon: Arc<Horizon>,
         /// What that means for the subscriber's filters, until either changes.
         loss: Option<Loss>,
+        /// Its user, once it has had a filter that is wider than the user's rules.
+        screen: Option<Arc<Account>>,
     },
     /// All that a named subscription still needs, whatever retention has given up.
     Named { needs: Arc<Needs>, loss: Arc<Mutex<Loss>>, retries: Filter, sends_expired: bool },
 }
 
 impl Scope {
+    pub fn screen_for(&mut self, account: &Arc<Account>) {
+        if let Self::Open { screen, .. } = self {
+            *screen = Some(account.clone());
+        }
+    }
+
     pub fn filters_changed(&mut self) {
         if let Self::Open { loss, .. } = self {
             *loss = None;
@@ -35,8 +44,8 @@ impl Scope {
     pub fn loss(&mut self, current: &Arc<Horizon>, filters: &Filters) -> Loss {
         match self {
             Self::Named { loss, .. } => *loss.lock().unwrap(),
-            Self::Open { horizon, loss: Some(loss) } if Arc::ptr_eq(horizon, current) => *loss,
-            Self::Open { horizon, loss } => {
+            Self::Open { horizon, loss: Some(loss), .. } if Arc::ptr_eq(horizon, current) => *loss,
+            Self::Open { horizon, loss, .. } => {
                 *horizon = current.clone();
                 let each = filters.iter().map(|(filter, since)| (horizon.of_filter(filter), since));
                 let gone_before =
@@ -51,8 +60,13 @@ impl Scope {
         }
     }
 
-    /// Raises, for each wanted topic of a batch, the lowest `seq` that may be delivered.
-    pub fn raise(&self, stored: &Stored, wanted: &mut [Wanted]) {
+    /// Drops the wanted topics of a batch that are forbidden, and raises for each of the others the
+    /// lowest `seq` that may be delivered.
+    pub fn narrow(&self, stored: &Stored, wanted: &mut Vec<Wanted>) {
+        if let Self::Open { screen: Some(account), .. } = self {
+            let rights = account.rights();
+            wanted.retain(|(topic, _)| rights.may_read(stored.batch.topic_at(*topic)));
+        }
         if let Self::Open { horizon, .. } = self
             && horizon.cuts.iter().any(|cut| cut.before > stored.first_seq)
         {
@@ -78,9 +92,12 @@ impl Scope {
 
     /// The event inside `batch`, if that is a retry for this subscription.
     pub fn unwrap_retry(&self, batch: &Batch) -> Option<Batch> {
-        let Self::Named { retries, .. } = self else { return None };
-        let is_retry = batch.topic_at(0).as_str() == retries.as_str();
-        is_retry.then(|| dead_letter::unwrap(batch).ok())?
+        self.is_retries(batch.topic_at(0).as_str()).then(|| dead_letter::unwrap(batch).ok())?
+    }
+
+    /// Whether this is the topic by which the subscription gets its retries.
+    pub fn is_retries(&self, topic: &str) -> bool {
+        matches!(self, Self::Named { retries, .. } if retries.as_str() == topic)
     }
 
     /// The subscription's needs, if some events of this batch may already be acknowledged.

@@ -32,7 +32,7 @@ pub(super) fn select(
     match filtering {
         Some((filters, scope)) => {
             filters.match_topics(stored, wanted);
-            scope.raise(stored, wanted);
+            scope.narrow(stored, wanted);
             wanted.retain(|(_, lowest)| *lowest < stored.end_seq());
         }
         None => *wanted = (0..batch.topics().len() as u32).map(|topic| (topic, from)).collect(),

@@ -29,6 +29,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use holdline_protocol::error::ProtocolError;
 use holdline_protocol::frame::{BrokerFrame, Claim};
 use holdline_protocol::group::{Report, Share, Want};
 use holdline_protocol::named::Name;
@@ -37,8 +38,10 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio_util::sync::CancellationToken;
 
 use self::task::Task;
+use crate::access::{Caller, UserName};
 use crate::commit::{Intake, Origin};
 use crate::delivery::Feed;
+use crate::limits::REJOIN_GRACE;
 
 /// One connection's requests that may wait for its group: a want and a report, twice over.
 const QUEUED_REQUESTS: usize = 4;
@@ -50,6 +53,7 @@ pub struct Terms {
     pub name: Name,
     pub filters: BTreeSet<Filter>,
     pub replies: bool,
+    pub user: Option<UserName>,
 }
 
 /// A connection's request to be a member.
@@ -98,6 +102,8 @@ pub struct Place {
     claim: Claim,
     group: mpsc::UnboundedSender<Message>,
     turns: Arc<Semaphore>,
+    /// How long the member has to come back, once this is dropped.
+    pub grace: Duration,
 }
 
 impl Groups {
@@ -116,14 +122,18 @@ impl Groups {
         terms: Terms,
         claim: Claim,
         join: Join,
-    ) -> (Place, mpsc::UnboundedReceiver<BrokerFrame>) {
+        caller: &Caller,
+    ) -> Result<(Place, mpsc::UnboundedReceiver<BrokerFrame>), ProtocolError> {
+        // The group may have begun under wider rights.
+        caller.account.check_hold(&terms.filters, terms.replies)?;
         let Registry { running, started } = &mut *self.registry.lock().unwrap();
         let group = match running.get(&terms).filter(|group| !group.is_closed()) {
             Some(group) => group.clone(),
             None => {
                 let (group, inbox) = mpsc::unbounded_channel();
                 *started += 1;
-                tokio::spawn(Task::new(self, terms.clone(), *started, &join, inbox).run());
+                let own = Caller { payer: caller.payer.another(), ..caller.clone() };
+                tokio::spawn(Task::new(self, terms.clone(), own, *started, &join, inbox).run());
                 running.insert(terms, group.clone());
                 group
             }
@@ -131,7 +141,8 @@ impl Groups {
         let (outlet, frames) = mpsc::unbounded_channel();
         // Under the lock, so that a group that is about to end sees it.
         let _ = group.send(Message::Join(claim, join, outlet));
-        (Place { claim, group, turns: Arc::new(Semaphore::new(QUEUED_REQUESTS)) }, frames)
+        let turns = Arc::new(Semaphore::new(QUEUED_REQUESTS));
+        Ok((Place { claim, group, turns, grace: REJOIN_GRACE }, frames))
     }
 }
 
@@ -141,8 +152,10 @@ impl Place {
         // If the group has ended, the member's frames say so.
         let _ = self.group.send(Message::Request(self.claim, request, turn));
     }
+}
 
-    pub fn vanish(self, grace: Duration) {
-        let _ = self.group.send(Message::Request(self.claim, Request::Vanish(grace), None));
+impl Drop for Place {
+    fn drop(&mut self) {
+        let _ = self.group.send(Message::Request(self.claim, Request::Vanish(self.grace), None));
     }
 }

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use super::lanes::Lanes;
 use super::parking::Parking;
 use super::window::{Entry, Window};
-use crate::limits::PARK_AFTER;
+use crate::limits::{LEAN_OPEN_BYTES, PARK_AFTER};
 use crate::log::names::{Key, Settlement, Stretch};
 
 pub(super) struct Queue {
@@ -24,6 +24,7 @@ pub(super) struct Queue {
     /// Every event up to here is open, parked or finished.
     pub read_through: u64,
     waiting_bytes: usize,
+    pub is_memory_short: bool,
     /// Events below this are retained values, which a second reader would not find.
     parks_from: u64,
     /// Parked events up to here may have been seen.
@@ -47,6 +48,7 @@ impl Queue {
             paused: BTreeSet::new(),
             read_through: from - 1,
             waiting_bytes,
+            is_memory_short: false,
             parks_from,
             parked_seen_through: 0,
             closed: Vec::new(),
@@ -55,7 +57,9 @@ impl Queue {
     }
 
     pub fn has_room(&self) -> bool {
-        self.lanes.waiting_weight < self.waiting_bytes && self.window.has_room()
+        self.lanes.waiting_weight < self.waiting_bytes
+            && self.window.has_room()
+            && !(self.is_memory_short && self.window.memory_bytes() > LEAN_OPEN_BYTES)
     }
 
     /// Takes the next events of the log.

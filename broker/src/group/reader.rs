@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use futures_util::FutureExt;
-use holdline_protocol::error::ProtocolError;
+use holdline_protocol::error::{ErrorCode, ProtocolError};
 use holdline_protocol::frame::{BrokerFrame, Subscribed};
 use tokio::time::Instant;
 
 use super::dealer::Dealer;
+use crate::access::Caller;
 use crate::commit::Grant;
 use crate::delivery::{Delivery, Feed, Subscription};
 use crate::limits::LEAST_LEAP;
@@ -15,6 +16,7 @@ use crate::log::names::Needs;
 
 pub(super) struct Reader {
     feed: Arc<Feed>,
+    caller: Caller,
     first: Subscription,
     /// With the lowest `seq` that it has not been through.
     second: Option<(Subscription, u64)>,
@@ -32,10 +34,12 @@ pub(super) enum Find {
 impl Reader {
     pub fn new(
         feed: Arc<Feed>,
+        caller: Caller,
         grant: Grant,
         with_parked: Arc<Needs>,
     ) -> Result<(Self, Subscribed), ProtocolError> {
-        let (first, subscribed) = Subscription::granted(feed.clone(), grant.clone())?;
+        let (first, subscribed) =
+            Subscription::granted(feed.clone(), caller.clone(), grant.clone())?;
         // It could not tell whose expired events it had left out, so members count those
         // themselves.
         let grant = Grant {
@@ -45,7 +49,7 @@ impl Reader {
             legacy: None,
             ..grant
         };
-        Ok((Self { feed, first, second: None, grant }, subscribed))
+        Ok((Self { feed, caller, first, second: None, grant }, subscribed))
     }
 
     /// Reads as far as `last`, unless a gap or the size of the window stops it.
@@ -77,7 +81,10 @@ impl Reader {
                 .is_none_or(|(_, next)| !(*next..next + LEAST_LEAP).contains(&from))
         {
             let grant = Grant { from, scan_from: from, ..self.grant.clone() };
-            self.second = Some((Subscription::granted(self.feed.clone(), grant)?.0, from));
+            self.second = Some((
+                Subscription::granted(self.feed.clone(), self.caller.clone(), grant)?.0,
+                from,
+            ));
         }
         let second = async {
             let (last, (second, _)) = (*reread?.end(), self.second.as_mut()?);
@@ -114,6 +121,11 @@ impl Reader {
             self.take(next, dealer)?;
         }
         Ok(())
+    }
+
+    pub fn settle_memory(&mut self, is_reading: bool) -> Result<(), ErrorCode> {
+        self.second.iter_mut().try_for_each(|(second, _)| second.settle_memory(true))?;
+        self.first.settle_memory(is_reading)
     }
 
     /// Where nothing matches, the first reader moves on without a word.

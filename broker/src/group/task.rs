@@ -16,12 +16,14 @@ use super::lobby::Lobby;
 use super::queue::Queue;
 use super::reader::Reader;
 use super::{Groups, Join, Message, Registry, Terms};
+use crate::access::Caller;
 use crate::commit::{Application, Grant, HolderRequest, Notice, Origin, Seat};
 use crate::delivery::Feed;
 use crate::limits::REJOIN_GRACE;
 
 pub(super) struct Task {
     terms: Terms,
+    caller: Caller,
     registry: Weak<Mutex<Registry>>,
     inbox: mpsc::UnboundedReceiver<Message>,
     seat: Seat,
@@ -47,11 +49,18 @@ impl From<ProtocolError> for End {
     }
 }
 
+impl From<ErrorCode> for End {
+    fn from(code: ErrorCode) -> Self {
+        Self::Failed(code.into())
+    }
+}
+
 impl Task {
     /// Applies for the name. The `first` member says where a new one begins.
     pub fn new(
         groups: &Groups,
         terms: Terms,
+        caller: Caller,
         run: u64,
         first: &Join,
         inbox: mpsc::UnboundedReceiver<Message>,
@@ -67,6 +76,7 @@ impl Task {
             origin => (origin, if first.membership == 0 { 0 } else { u64::MAX }),
         };
         let seat = groups.intake.apply(Application {
+            caller: caller.clone(),
             name: terms.name.clone(),
             claim: Claim { client, connection: run },
             lease: first.lease,
@@ -79,6 +89,7 @@ impl Task {
         });
         Self {
             terms,
+            caller,
             registry: Arc::downgrade(&groups.registry),
             inbox,
             seat,
@@ -91,8 +102,11 @@ impl Task {
     }
 
     pub async fn run(mut self) {
-        let stopping = self.stopping.clone();
-        if let Some(Err(End::Failed(error))) = stopping.run_until_cancelled(self.serve()).await {
+        let (stopping, dismissal) = (self.stopping.clone(), self.caller.payer.dismissal.clone());
+        let ended = dismissal.ends(stopping.run_until_cancelled(self.serve())).await;
+        if let Some(Err(End::Failed(error))) =
+            ended.unwrap_or_else(|reason| Some(Err(reason.into())))
+        {
             self.leave(true);
             self.lobby.tell(&BrokerFrame::Error(error.clone()));
             self.dealer.iter_mut().for_each(|dealer| dealer.tell_error(&error));
@@ -102,18 +116,23 @@ impl Task {
     async fn serve(&mut self) -> Result<(), End> {
         let grant = self.await_grant().await?;
         let mut reader = self.take_over(grant).await?;
+        let mut tab = self.caller.payer.tab();
         let mut ticks = interval(REJOIN_GRACE / 2);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             let (dealer, now) = (self.dealer.as_mut().expect("it has taken over"), Instant::now());
             if let Some((settlement, rejected)) = dealer.begin_commit() {
                 self.seat.send_with(rejected, HolderRequest::Settle(settlement.into()));
+                tab.note_progress();
             }
             dealer.deal(now);
             if dealer.is_deserted(now) && self.leave(false) {
                 return Err(End::Deserted);
             }
             let dealer = self.dealer.as_mut().expect("it has taken over");
+            tab.hold(dealer.queue.window.memory_bytes())?;
+            dealer.queue.is_memory_short = tab.payer.is_short();
+            reader.settle_memory(dealer.wants_to_read())?;
             let next_due = dealer.queue.next_due();
             tokio::select! {
                 biased;
@@ -175,7 +194,7 @@ impl Task {
         }
         let queue = Queue::new(grant.from, grant.scan_from, legacy.parked, self.waiting_bytes);
         let (mut reader, greeting) =
-            Reader::new(self.feed.clone(), grant, legacy.needs_with_parked)?;
+            Reader::new(self.feed.clone(), self.caller.clone(), grant, legacy.needs_with_parked)?;
         let dealer = self.dealer.insert(Dealer::new(queue, greeting));
         reader.read_through(self.lobby.highest_claimed().min(legacy.log_end), dealer).await?;
         let is_back = |client| self.lobby.is_back(roster, client, dealer.queue.read_through);

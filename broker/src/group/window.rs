@@ -128,6 +128,10 @@ impl Window {
         Ok(Chunk { deliver, batch, read_at: now, pinned_bytes: self.pinned_bytes.clone() }.pinned())
     }
 
+    pub fn memory_bytes(&self) -> usize {
+        self.pinned_bytes.load(Ordering::Relaxed) + self.open.len() * ENTRY_BYTES
+    }
+
     pub fn has_room(&self) -> bool {
         self.open.len() + MAX_BATCH_EVENTS as usize <= MAX_OPEN_EVENTS
             && self.pinned_bytes.load(Ordering::Relaxed) < SHARED_OPEN_BYTES

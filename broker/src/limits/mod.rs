@@ -1,29 +1,54 @@
 //! The broker's own limits, with the reason for each value. Those that clients rely on are in
-//! `holdline_protocol::limits`.
+//! `holdline_protocol::limits`, and those that an operator can set are in `settable`.
+
+mod settable;
 
 use std::time::Duration;
+
+pub use self::settable::{InvalidLimit, Limits};
 
 const KIB: usize = 1024;
 const MIB: usize = 1024 * KIB;
 
-/// Clients past the limit that are told so at once. The rest wait in the listener's backlog.
-pub const MAX_REFUSALS: usize = 8;
+/// Connections that are dismissed and have yet to close. With more, new ones wait in the backlog.
+pub const MAX_LEAVING_SOCKETS: usize = 8;
 
 /// As many as leave the log its own files, and an eighth of all for a program that embeds it.
-pub fn max_connections() -> usize {
-    const CEILING: u64 = 100_000;
-    const OWN_FILES: u64 = 32 + (MAX_DISK_READS + MAX_REFUSALS) as u64;
+pub fn max_sockets() -> usize {
+    const OWN_FILES: u64 = 32 + (MAX_DISK_READS + MAX_LEAVING_SOCKETS) as u64;
     #[cfg(unix)]
     let files = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
     #[cfg(not(unix))]
     let files = None::<u64>;
-    files.map_or(CEILING, |files| (files - files / 8).saturating_sub(OWN_FILES).clamp(1, CEILING))
-        as usize
+    let files = files.unwrap_or(u64::MAX).min(u32::MAX.into());
+    (files - files / 8).saturating_sub(OWN_FILES).max(8) as usize
 }
 
-/// The wait for `Hello`, and the silence allowed after it. Clients wait as long on a very slow
-/// link.
-pub const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
+/// The silence allowed between a login and its role, or within a request's body. Clients wait as
+/// long on a very slow link.
+pub const SILENCE_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// The wait for an HTTP connection's next request: longer than load balancers keep theirs.
+pub const HTTP_IDLE_TIMEOUT: Duration = Duration::from_secs(120);
+
+/// The events of one HTTP request, so that the answer stays under a few MiB.
+pub const MAX_POSTED_EVENTS: usize = 100_000;
+
+/// What a login waits if its source is past its failed ones. It is well within a connect check.
+pub const FAILED_LOGIN_PAUSE: Duration = Duration::from_secs(1);
+
+/// The sources whose failed logins are counted in one minute.
+pub const MAX_FAILING_SOURCES: usize = 100_000;
+
+/// The lines logged in one minute about connections that go wrong. The rest are only counted.
+pub const MAX_COMPLAINTS: usize = 100;
+
+/// What one part of a connection may hold without a look at the shared budget.
+pub const UNCOUNTED_BYTES: usize = 16 * KIB;
+
+/// What a subscriber queues at a time, and a group keeps reading up to, while memory is short.
+pub const LEAN_FETCH_BYTES: usize = 16 * KIB;
+pub const LEAN_OPEN_BYTES: usize = MIB;
 
 /// How long a closing connection gets to take its last confirmations and the reason.
 pub const FAREWELL_TIMEOUT: Duration = Duration::from_secs(2);
@@ -53,16 +78,23 @@ pub const SEGMENT_BYTES: u64 = 64 * MIB as u64;
 /// commit could pass for a torn write.
 pub const TICK: Duration = Duration::from_millis(250);
 
-/// The publisher ids remembered: those that are running or have crashed, and each run of an outbox.
-/// Those without an outbox that have been idle for a day go first, and then the longest idle.
-pub const MAX_PUBLISHERS: usize = 250_000;
-
 /// How long an outbox's id is remembered, so that a backup of that age still drains without
 /// repeats.
 pub const OUTBOX_ID_MILLIS: u64 = 90 * 24 * 3600 * 1000;
 
-/// The named subscriptions. Each takes up to a few KiB of every snapshot.
-pub const MAX_NAMES: usize = 100_000;
+/// The memory of all names' filters: twice what 100,000 names with an ordinary one take.
+pub const MAX_NAMED_FILTER_BYTES: usize = 512 * MIB;
+
+/// The acknowledged ranges and parked keys of all names, at about 40 bytes each. Past this, a name
+/// keeps no more than it has, and at worst some events come again.
+pub const MAX_PROGRESS_ENTRIES: usize = 4_000_000;
+
+/// The ranges that a name may always keep under each filter.
+pub const LEAST_STORED_RANGES: usize = 4;
+
+/// The ranges of one acknowledgement, times the filters that they are for. It bounds the
+/// committer's work on one. Those left out are acknowledged again when a hole beside them closes.
+pub const MAX_RANGE_UPDATES: usize = 400_000;
 
 /// The idempotency keys remembered, whatever the window. They take about 70 MiB.
 pub const MAX_IDEMPOTENCY_KEYS: u64 = 1_000_000;

@@ -1,14 +1,18 @@
 //! Accepts connections.
 
+#[cfg(unix)]
+mod unix;
+
 use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
 
 use futures_util::stream::{self, Stream};
-use holdline_protocol::address::Address;
+use holdline_protocol::address::{Address, Endpoint, Scheme};
 use holdline_protocol::link::Transport;
+use holdline_transport::socket::tune_tcp;
 use socket2::{SockRef, TcpKeepalive};
-use tokio::net::{TcpListener, TcpSocket, TcpStream, lookup_host};
+use tokio::net::{TcpListener, TcpSocket, lookup_host};
 use tokio::sync::mpsc;
 use tracing::warn;
 
@@ -23,100 +27,159 @@ const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
 /// Where a broker takes connections from. They queue there until the broker serves.
 #[derive(Debug)]
-pub struct Listener(Source);
+pub struct Listener {
+    source: Source,
+    pub(crate) address: Option<Address>,
+    pub(crate) kind: Kind,
+    is_failing: bool,
+}
 
 #[derive(Debug)]
 enum Source {
-    Tcp { socket: TcpListener, address: SocketAddr, is_failing: bool },
+    Tcp(TcpListener),
+    #[cfg(unix)]
+    Unix(unix::Socket),
     InProcess(mpsc::Receiver<Box<dyn Transport>>),
 }
 
-const IN_PROCESS: &str = "this process";
+/// What a listener speaks, and to whom.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Kind {
+    pub scheme: Scheme,
+    /// Whether only this machine can connect.
+    pub is_local: bool,
+}
+
+/// A new connection.
+pub(crate) struct Arrival {
+    pub transport: Box<dyn Transport>,
+    pub peer: Option<SocketAddr>,
+    pub kind: Kind,
+}
+
+impl Kind {
+    const LOCAL: Self = Self { scheme: Scheme::TCP, is_local: true };
+
+    fn at(scheme: Scheme, socket: SocketAddr) -> Self {
+        Self { scheme, is_local: socket.ip().to_canonical().is_loopback() }
+    }
+
+    /// Of the listener that binding `address` would give.
+    pub async fn of(address: &Address) -> io::Result<Self> {
+        let Address::Host(endpoint) = address else { return Ok(Self::LOCAL) };
+        Ok(Self::at(endpoint.scheme, resolve(endpoint).await?))
+    }
+}
 
 impl Listener {
-    /// Binds `url`. Port 0 picks a free port, which [`url`](Self::url) then tells.
+    /// Binds `url`. Port 0 picks a free port, which [`url`](Self::url) then tells. `http://` and
+    /// `ws://` are the same, and serve both; so are `https://` and `wss://`. Only the owner may use
+    /// a `unix://` socket.
     ///
     /// Cancel safe.
     pub async fn bind(url: &str) -> Result<Self, Error> {
+        Self::bind_with_mode(url, 0o600).await
+    }
+
+    /// The same, with other permissions for a `unix://` socket.
+    pub async fn bind_with_mode(url: &str, mode: u32) -> Result<Self, Error> {
         let address: Address = url.parse()?;
-        let bound = async {
-            // A name often has both kinds of address, and clients try both; IPv4 is always there.
-            let found = lookup_host((address.host(), address.port())).await?;
-            let local = found.min_by_key(SocketAddr::is_ipv6).ok_or(io::ErrorKind::NotFound)?;
-            let socket = if local.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-            // A restart must not wait out old connections. On Windows the flag means port sharing.
-            socket.set_reuseaddr(cfg!(unix))?;
-            socket.bind(local)?;
-            socket.listen(BACKLOG)?.try_into()
+        let bound = match &address {
+            Address::Host(endpoint) => Self::bind_tcp(endpoint).await,
+            #[cfg(unix)]
+            Address::Unix(path) => unix::Socket::bind(path, mode)
+                .await
+                .map(|socket| Self::new(Source::Unix(socket), Some(address.clone()), Kind::LOCAL)),
+            #[cfg(not(unix))]
+            Address::Unix(_) => Err(io::Error::other(format!("mode {mode:o} needs Unix"))),
         };
-        bound.await.map_err(|error| Error::Listen(address, error))
+        bound.map_err(|error| Error::Listen(address, error))
     }
 
     /// Takes connections that are made without a socket, such as one end of `tokio::io::duplex`. A
     /// client gets the other end from its builder's `network`.
     pub fn in_process(connections: mpsc::Receiver<Box<dyn Transport>>) -> Self {
-        Self(Source::InProcess(connections))
+        Self::new(Source::InProcess(connections), None, Kind::LOCAL)
     }
 
     /// The URL that clients connect to.
     pub fn url(&self) -> String {
-        match &self.0 {
-            Source::Tcp { address, .. } => format!("tcp://{address}"),
-            Source::InProcess(_) => IN_PROCESS.into(),
-        }
+        self.address.as_ref().map_or_else(|| "this process".into(), Address::to_string)
     }
 
-    /// Whether only this machine can connect.
-    pub fn is_local(&self) -> bool {
-        !matches!(&self.0, Source::Tcp { address, .. } if !address.ip().is_loopback())
+    pub(crate) fn arrivals(self) -> impl Stream<Item = Arrival> {
+        stream::unfold(self, |mut listener| async { Some((listener.next().await?, listener)) })
     }
 
-    /// Each connection, with its peer's name for the logs.
-    pub(crate) fn connections(self) -> impl Stream<Item = (Box<dyn Transport>, String)> {
-        stream::unfold(self.0, |mut source| async {
-            let connection = match &mut source {
-                Source::Tcp { socket, is_failing, .. } => accept(socket, is_failing).await,
-                Source::InProcess(connections) => (connections.recv().await?, IN_PROCESS.into()),
+    fn new(source: Source, address: Option<Address>, kind: Kind) -> Self {
+        Self { source, address, kind, is_failing: false }
+    }
+
+    async fn bind_tcp(endpoint: &Endpoint) -> io::Result<Self> {
+        let local = resolve(endpoint).await?;
+        let socket = if local.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        // A restart must not wait out old connections. On Windows the flag means port sharing.
+        socket.set_reuseaddr(cfg!(unix))?;
+        socket.bind(local)?;
+        Self::on_tcp(socket.listen(BACKLOG)?, endpoint.scheme)
+    }
+
+    fn on_tcp(socket: TcpListener, scheme: Scheme) -> io::Result<Self> {
+        let local = socket.local_addr()?;
+        Ok(Self::new(
+            Source::Tcp(socket),
+            Some(Address::Host(Endpoint::at(scheme, local))),
+            Kind::at(scheme, local),
+        ))
+    }
+
+    async fn next(&mut self) -> Option<Arrival> {
+        loop {
+            let accepted = match &mut self.source {
+                Source::Tcp(socket) => accept_tcp(socket).await,
+                #[cfg(unix)]
+                Source::Unix(socket) => socket.accept().await.map(|stream| (stream, None)),
+                Source::InProcess(connections) => Ok((connections.recv().await?, None)),
             };
-            Some((connection, source))
-        })
-    }
-}
-
-async fn accept(socket: &TcpListener, is_failing: &mut bool) -> (Box<dyn Transport>, String) {
-    loop {
-        match socket.accept().await {
-            Ok((stream, peer)) => {
-                *is_failing = false;
-                // This fails only for a connection that has already ended.
-                if configure(&stream).is_ok() {
-                    return (Box::new(stream), peer.to_string());
-                }
+            let was_failing = std::mem::replace(&mut self.is_failing, accepted.is_err());
+            match accepted {
+                Ok((transport, peer)) => return Some(Arrival { transport, peer, kind: self.kind }),
+                Err(_) if was_failing => {}
+                Err(error) => warn!(%error, "cannot accept connections for now; check `ulimit -n`"),
             }
-            Err(error) => {
-                if !std::mem::replace(is_failing, true) {
-                    warn!(%error, "cannot accept connections for now; check `ulimit -n`");
-                }
-                tokio::time::sleep(ACCEPT_RETRY).await;
-            }
+            tokio::time::sleep(ACCEPT_RETRY).await;
         }
     }
 }
 
-fn configure(stream: &TcpStream) -> io::Result<()> {
-    stream.set_nodelay(true)?;
-    // Loopback has no congestion, and where BBR is the default, its pacing costs a sixth.
-    #[cfg(target_os = "linux")]
-    if stream.peer_addr()?.ip().is_loopback() {
-        let _ = SockRef::from(stream).set_tcp_congestion(b"reno");
+/// A name often has both kinds of address, and clients try both; IPv4 is always there.
+async fn resolve(endpoint: &Endpoint) -> io::Result<SocketAddr> {
+    if !endpoint.path.is_empty() {
+        return Err(io::Error::new(io::ErrorKind::InvalidInput, "a listener's URL has no path"));
     }
-    SockRef::from(stream).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE_AFTER))
+    let found = lookup_host((&*endpoint.host, endpoint.port)).await?;
+    Ok(found.min_by_key(SocketAddr::is_ipv6).ok_or(io::ErrorKind::NotFound)?)
+}
+
+async fn accept_tcp(socket: &TcpListener) -> io::Result<(Box<dyn Transport>, Option<SocketAddr>)> {
+    let keepalive = TcpKeepalive::new().with_time(KEEPALIVE_AFTER);
+    loop {
+        let (stream, peer) = socket.accept().await?;
+        // These fail only for a connection that has already ended.
+        if tune_tcp(&stream)
+            .and_then(|()| SockRef::from(&stream).set_tcp_keepalive(&keepalive))
+            .is_ok()
+        {
+            return Ok((Box::new(stream), Some(peer)));
+        }
+    }
 }
 
 impl TryFrom<TcpListener> for Listener {
     type Error = io::Error;
 
+    /// As `tcp://`.
     fn try_from(socket: TcpListener) -> io::Result<Self> {
-        Ok(Self(Source::Tcp { address: socket.local_addr()?, socket, is_failing: false }))
+        Self::on_tcp(socket, Scheme::TCP)
     }
 }

@@ -6,6 +6,7 @@ pub mod horizon;
 mod idempotency;
 pub mod listing;
 pub mod names;
+mod owners;
 mod publishers;
 pub mod record;
 pub mod replay;

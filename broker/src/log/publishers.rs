@@ -8,7 +8,7 @@ use holdline_protocol::limits::MAX_UNSETTLED_BATCHES;
 use serde::{Deserialize, Serialize};
 
 use super::record::Registration;
-use crate::limits::{MAX_PUBLISHERS, MAX_RECEIPT_ENTRIES, OUTBOX_ID_MILLIS};
+use crate::limits::{MAX_RECEIPT_ENTRIES, OUTBOX_ID_MILLIS};
 
 const DAY_MILLIS: u64 = 24 * 3600 * 1000;
 
@@ -38,6 +38,7 @@ pub struct Mark {
     weight: usize,
     last_active: u64,
     is_outbox: bool,
+    user: u64,
 }
 
 fn weight(receipt: &Receipt) -> usize {
@@ -70,27 +71,39 @@ impl Publishers {
     }
 
     pub fn register(&mut self, registration: Registration, now: u64) {
-        let Registration { publisher, settled, doubt_through, is_outbox } = registration;
+        let Registration { publisher, settled, doubt_through, is_outbox, user } = registration;
         self.retire(publisher);
-        if self.marks.len() >= MAX_PUBLISHERS {
-            // A tenth at once, so that the table needs no order kept up on every batch.
-            let may_return =
-                |mark: &Mark| mark.is_outbox || now.saturating_sub(mark.last_active) < DAY_MILLIS;
-            let rank = |id: &Id, mark: &Mark| (may_return(mark), mark.last_active, *id);
-            let mut ranks = Vec::from_iter(self.marks.iter().map(|(id, mark)| rank(id, mark)));
-            let (_, &mut cutoff, _) = ranks.select_nth_unstable(MAX_PUBLISHERS / 10);
-            self.forget(|id, mark| rank(id, mark) < cutoff);
-        }
         let mark = Mark {
             number: settled,
             settled,
             vouches_after: settled,
             doubt_through,
             is_outbox,
+            user,
             last_active: now,
             ..Mark::default()
         };
         self.marks.insert(publisher, mark);
+    }
+
+    pub fn len(&self) -> usize {
+        self.marks.len()
+    }
+
+    /// Those without an outbox that have been idle for a day go first. Next are those of users with
+    /// over a tenth of the table, so that one cannot push out the others'; and then the longest idle.
+    pub fn thin(&mut self, kept: usize, now: u64) {
+        let Some(going) = self.len().checked_sub(kept).filter(|_| kept > 0) else { return };
+        let mut counts = HashMap::<_, usize>::new();
+        self.marks.values().for_each(|mark| *counts.entry(mark.user).or_default() += 1);
+        let may_return =
+            |mark: &Mark| mark.is_outbox || now.saturating_sub(mark.last_active) < DAY_MILLIS;
+        let rank = |id: &Id, mark: &Mark| {
+            (may_return(mark), counts[&mark.user] <= kept / 10, mark.last_active, *id)
+        };
+        let mut ranks = Vec::from_iter(self.marks.iter().map(|(id, mark)| rank(id, mark)));
+        let (_, &mut cutoff, _) = ranks.select_nth_unstable(going);
+        self.forget(|id, mark| rank(id, mark) < cutoff);
     }
 
     pub fn retire(&mut self, publisher: Id) {
@@ -154,7 +167,7 @@ mod tests {
     }
 
     fn fresh(number: u64, is_outbox: bool) -> Registration {
-        Registration { publisher: id(number), settled: 0, doubt_through: 0, is_outbox }
+        Registration { publisher: id(number), settled: 0, doubt_through: 0, is_outbox, user: 0 }
     }
 
     #[test]
@@ -170,18 +183,31 @@ mod tests {
     }
 
     #[test]
+    fn one_user_cannot_push_out_the_ids_of_another() {
+        let mut publishers = Publishers::default();
+        publishers.register(Registration { user: 1, ..fresh(0, false) }, 0);
+        (1..1000).for_each(|number| publishers.register(fresh(number, false), number));
+        publishers.thin(900, 1000);
+        assert!(publishers.get(id(0)).is_some() && publishers.get(id(100)).is_none());
+        assert_eq!(publishers.len(), 900);
+    }
+
+    #[test]
     fn the_table_is_bounded_and_keeps_the_active_and_for_90_days_the_outboxes() {
         let mut publishers = Publishers::default();
         publishers.register(fresh(u64::MAX, true), 0);
-        for number in 1..2 * MAX_PUBLISHERS as u64 {
-            publishers.register(fresh(number, false), number * 600);
+        for number in 1..2000 {
+            if publishers.len() >= 1000 {
+                publishers.thin(900, number * 150_000);
+            }
+            publishers.register(fresh(number, false), number * 150_000);
             publishers.note_stored(
                 id(0),
                 number - 1,
                 Receipt { number, ..Receipt::default() },
-                number * 600,
+                number * 150_000,
             );
-            assert!(publishers.marks.len() <= MAX_PUBLISHERS + 1);
+            assert!(publishers.len() <= 1001);
         }
         assert!(publishers.get(id(1)).is_none());
         assert_eq!(publishers.get(id(0)).unwrap().receipts_after(0).count(), 1);

@@ -52,6 +52,14 @@ pub enum Record {
     /// This name's dead letters between two `seq`s, inclusive, were discarded.
     Discarded(Name, u64, u64),
     Worker(Name, WorkerChange),
+    /// The attached batch came with no publisher's id, as over HTTP.
+    Posted(Stamp),
+    /// The name now belongs to this user.
+    Owned(Name, String),
+    /// The table of publishers was full, and only this many stay.
+    PublishersThinned {
+        kept: u64,
+    },
 }
 
 impl Record {
@@ -59,6 +67,7 @@ impl Record {
     pub fn stamp(&self) -> Option<Stamp> {
         match self {
             Self::Events(Events { stamp, .. })
+            | Self::Posted(stamp)
             | Self::DeadLetter(_, stamp)
             | Self::Retry(_, _, stamp) => Some(*stamp),
             _ => None,
@@ -74,6 +83,8 @@ pub struct Registration {
     /// Batches up to this number may have been stored under an entry that is gone.
     pub doubt_through: u64,
     pub is_outbox: bool,
+    /// A hash of its user's name.
+    pub user: u64,
 }
 
 /// A batch and its publisher's mark. They are one record, so neither survives without the other.

@@ -5,13 +5,15 @@ use std::ops::Range;
 
 use holdline_protocol::batch::Batch;
 use holdline_protocol::frame::Receipt;
+use holdline_protocol::named::Name;
 use serde::{Deserialize, Serialize};
 
 use super::dead_letters::DeadLetters;
 use super::epochs::Epochs;
 use super::horizon::Horizon;
 use super::idempotency::IdempotencyKeys;
-use super::names::Names;
+use super::names::{Change, Names};
+use super::owners::Owners;
 use super::publishers::Publishers;
 use super::record::{Events, Record};
 use super::retained::Retained;
@@ -32,6 +34,7 @@ pub struct State {
     pub names: Names,
     pub dead_letters: DeadLetters,
     pub workers: Workers,
+    pub owners: Owners,
     pub timeline: Timeline,
     pub horizon: Horizon,
     /// Damage took records, and with them perhaps a subscription that needs old events.
@@ -52,6 +55,13 @@ impl State {
         self.retained.within(seqs.clone()).chain(self.dead_letters.within(seqs))
     }
 
+    /// Whether a subscription, a worker or dead letters have this name.
+    pub fn uses(&self, name: &Name) -> bool {
+        self.names.id_of(name).is_some()
+            || self.workers.all.contains_key(name)
+            || self.dead_letters.count_of(name) > 0
+    }
+
     /// `seq` is the record's first, or the next to be given out if it takes none.
     pub fn apply(&mut self, seq: u64, record: Record, batch: Option<&Batch>) {
         let now = self.steady;
@@ -61,8 +71,15 @@ impl State {
             self.retained.note(seq, batch);
             self.names.note(seq, batch);
         }
+        let perhaps_unused = match &record {
+            Record::Name(id, Change::Deleted) => {
+                self.names.get(*id).map(|named| named.name.clone())
+            }
+            Record::Discarded(name, ..) | Record::Worker(name, _) => Some(name.clone()),
+            _ => None,
+        };
         match record {
-            Record::Snapshot => {}
+            Record::Snapshot | Record::Posted(_) => {}
             Record::Started { epoch, first_seq, downtime } => {
                 self.epochs.begin(epoch, first_seq);
                 self.steady += downtime;
@@ -92,6 +109,11 @@ impl State {
             Record::Retry(name, letter, _) => self.dead_letters.remove(&name, letter..=letter),
             Record::Discarded(name, first, last) => self.dead_letters.remove(&name, first..=last),
             Record::Worker(name, change) => self.workers.apply(name, change),
+            Record::Owned(name, user) => self.owners.give(name, user),
+            Record::PublishersThinned { kept } => self.publishers.thin(kept as usize, now),
+        }
+        if let Some(name) = perhaps_unused.filter(|name| !self.uses(name)) {
+            self.owners.release(&name);
         }
     }
 }

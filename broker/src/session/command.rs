@@ -1,10 +1,7 @@
 //! A connection for one command.
 
-use std::collections::VecDeque;
-use std::time::Duration;
-
 use holdline_protocol::codec::LinkError;
-use holdline_protocol::dead_letter::DeadLetterCount;
+use holdline_protocol::dead_letter::{DeadLetterCount, original_topic};
 use holdline_protocol::error::{ErrorCode, ProtocolError};
 use holdline_protocol::frame::BrokerFrame;
 use holdline_protocol::named::{Command, Letters};
@@ -12,31 +9,35 @@ use holdline_protocol::position::Start;
 use holdline_protocol::worker::WorkerListing;
 use tokio::time::timeout;
 
-use super::{Context, Link, parse_filter, with_progress};
-use crate::commit::{Instruction, Origin};
+use super::{Link, Visit, with_progress};
+use crate::access::Caller;
+use crate::commit::{Creation, Instruction, Origin};
+use crate::context::Context;
 use crate::delivery::{Picked, resolve};
-use crate::limits::HANDSHAKE_TIMEOUT;
-use crate::log::Log;
+use crate::limits::SILENCE_TIMEOUT;
 
 /// About as many small ones as one read of the disk takes.
 const LETTERS_PER_READ: usize = 1024;
 
 pub(super) async fn serve(
     link: &mut Link,
-    context: &Context,
-    dead_after: Duration,
+    Visit { context, caller, dead_after }: Visit<'_>,
     command: Command,
 ) -> Result<(), LinkError> {
-    for frame in with_progress(link, dead_after, carry_out(context, command)).await?? {
+    for frame in with_progress(link, dead_after, carry_out(context, caller, command)).await?? {
         link.send(frame);
     }
     link.send(BrokerFrame::Done);
-    let _ = timeout(HANDSHAKE_TIMEOUT, link.close()).await;
+    let _ = timeout(SILENCE_TIMEOUT, link.close()).await;
     Ok(())
 }
 
-async fn carry_out(context: &Context, command: Command) -> Result<Vec<BrokerFrame>, ProtocolError> {
-    let intake = &context.intake;
+async fn carry_out(
+    context: &Context,
+    caller: &Caller,
+    command: Command,
+) -> Result<Vec<BrokerFrame>, ProtocolError> {
+    let (intake, account) = (&context.intake, caller.account.clone());
     let workers = |all: Vec<WorkerListing>| {
         all.into_iter().map(|one| BrokerFrame::Worker(one.into())).collect()
     };
@@ -45,33 +46,45 @@ async fn carry_out(context: &Context, command: Command) -> Result<Vec<BrokerFram
     };
     let instruction = match command {
         Command::List => Instruction::List,
-        Command::Create { name, filters, start, idle_expiry, max_backlog } => Instruction::Create {
-            name: name.try_into()?,
-            filters: filters.into_iter().map(parse_filter).collect::<Result<_, _>>()?,
-            origin: origin(context, start).await?,
-            idle_expiry,
-            max_backlog,
-        },
+        Command::Create { name, filters, start, idle_expiry, max_backlog, owner } => {
+            caller.check_filter_count(filters.len())?;
+            let filters = filters.into_iter().map(|text| caller.parse_filter(text));
+            let owner = owner.map(|user| user.parse()).transpose();
+            Instruction::Create(Creation {
+                name: name.try_into()?,
+                filters: filters.collect::<Result<_, _>>()?,
+                origin: origin(context, start).await?,
+                idle_expiry,
+                max_backlog,
+                owner: owner.map_err(|error| ErrorCode::INVALID_NAME.because(error))?,
+            })
+        }
         Command::Seek(name, start) => {
             Instruction::Seek(name.try_into()?, origin(context, start).await?)
         }
         Command::RemoveFilter(name, filter) => {
-            Instruction::RemoveFilter(name.try_into()?, parse_filter(filter)?)
+            Instruction::RemoveFilter(name.try_into()?, caller.parse_filter(filter)?)
         }
         Command::Delete(name) => Instruction::Delete(name.try_into()?),
-        Command::ListWorkers => return Ok(workers(intake.list_workers(context.presence()).await?)),
+        Command::ListWorkers => {
+            return Ok(workers(intake.list_workers(account, context.presence()).await?));
+        }
         Command::Order(name, order) => {
-            let changed = intake.order(name.try_into()?, order, context.presence()).await?;
+            let changed =
+                intake.order(name.try_into()?, order, caller.clone(), context.presence()).await?;
             context.orders_given.send_replace(());
             return Ok(workers(changed));
         }
         Command::CountLetters => {
             return Ok(intake
-                .read(|log| log.state().dead_letters.counts().map(BrokerFrame::Letters).collect())
-                .await?);
+                .count_letters(account)
+                .await?
+                .into_iter()
+                .map(BrokerFrame::Letters)
+                .collect());
         }
         Command::ReadLetters(letters) => {
-            let Some((picked, through)) = read_letters(context, &letters).await? else {
+            let Some((picked, through)) = read_letters(context, caller, &letters).await? else {
                 return Ok(Vec::new());
             };
             let deliveries =
@@ -80,33 +93,42 @@ async fn carry_out(context: &Context, command: Command) -> Result<Vec<BrokerFram
         }
         Command::RetryLetters(mut letters) => {
             let mut count = 0;
-            while let Some((picked, through)) = read_letters(context, &letters).await? {
+            while let Some((picked, through)) = read_letters(context, caller, &letters).await? {
                 count += intake.retry_letters(letters.name.clone(), picked).await?;
                 letters.first = through + 1;
             }
             return Ok(moved(letters, count));
         }
         Command::DiscardLetters(letters) => {
-            return Ok(moved(letters.clone(), intake.discard_letters(letters).await?));
+            return Ok(moved(letters.clone(), intake.discard_letters(letters, account).await?));
         }
     };
-    Ok(intake.manage(instruction).await?.into_iter().map(BrokerFrame::Listed).collect())
+    Ok(intake
+        .manage(instruction, caller.clone())
+        .await?
+        .into_iter()
+        .map(BrokerFrame::Listed)
+        .collect())
 }
 
-/// The first few of `letters`, if there are any, and the last `seq` that this accounts for.
+/// Of the first few of `letters`, if there are any, those whose topics the caller may read; and the
+/// last `seq` that this accounts for.
 async fn read_letters(
     context: &Context,
+    caller: &Caller,
     letters: &Letters,
 ) -> Result<Option<(Vec<Picked>, u64)>, ProtocolError> {
-    let Letters { name, first, last } = letters.clone();
-    let find = move |log: &Log| {
-        VecDeque::from_iter(log.state().dead_letters.of(&name, first..=last).take(LETTERS_PER_READ))
-    };
-    let seqs = context.intake.read(find).await?;
+    let seqs = context
+        .intake
+        .find_letters(letters.clone(), LETTERS_PER_READ, caller.account.clone())
+        .await?;
     if seqs.is_empty() {
         return Ok(None);
     }
-    let (picked, accounted) = context.feed.pick(&seqs).await?;
+    let (mut picked, accounted) = context.feed.pick(&seqs).await?;
+    let rights = caller.account.rights();
+    picked
+        .retain(|letter| original_topic(&letter.batch).is_some_and(|topic| rights.may_read(topic)));
     Ok(Some((picked, seqs[accounted - 1])))
 }
 

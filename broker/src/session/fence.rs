@@ -11,7 +11,7 @@ use holdline_protocol::frame::{Claim, Id};
 use tokio_util::sync::CancellationToken;
 
 #[derive(Default)]
-pub(super) struct Fences(Mutex<HashMap<Id, (u64, CancellationToken)>>);
+pub struct Fences(Mutex<HashMap<Id, (u64, CancellationToken)>>);
 
 /// Marks a connection as its client's newest, until dropped.
 pub(super) struct Fence<'a> {
@@ -25,7 +25,7 @@ impl Fences {
         self.0.lock().unwrap().contains_key(&client)
     }
 
-    pub fn claim(&self, claim: Claim) -> Result<Fence<'_>, ErrorCode> {
+    pub(super) fn claim(&self, claim: Claim) -> Result<Fence<'_>, ErrorCode> {
         let mut newest = self.0.lock().unwrap();
         if newest.get(&claim.client).is_some_and(|(other, _)| *other >= claim.connection) {
             return Err(ErrorCode::SUPERSEDED);

@@ -13,8 +13,9 @@ use holdline_protocol::topic::Filter;
 use tokio::time::{Instant, sleep};
 
 use super::fence::Fence;
-use super::{Context, Link, lease_ran_out, out_of_turn};
+use super::{Link, Visit, lease_ran_out, out_of_turn};
 use crate::commit::{Application, Grant, HolderRequest, Notice, Origin, Seat};
+use crate::context::Context;
 use crate::limits::UNREAD_REPLY_BYTES;
 
 pub(super) struct Holder<'a> {
@@ -29,15 +30,16 @@ pub(super) struct Holder<'a> {
 
 impl<'a> Holder<'a> {
     pub fn apply(
-        context: &'a Context,
+        Visit { context, caller, dead_after: lease }: Visit<'a>,
         hold: Hold,
-        lease: Duration,
         origin: Origin,
         marks: Marks,
         filters: Vec<(Filter, Option<u64>)>,
     ) -> Result<Self, LinkError> {
         let Hold { name, claim, stood_by_at, replies, .. } = hold;
+        let claim = caller.account.own_claim(claim);
         let application = Application {
+            caller: caller.clone(),
             name: name.try_into()?,
             claim,
             lease,
@@ -84,6 +86,11 @@ impl<'a> Holder<'a> {
                     | ClientFrame::RemoveFilter(_)
                         if self.early_frames.len() < MAX_NAMED_FILTERS =>
                     {
+                        if let ClientFrame::AddFilter(text) | ClientFrame::RemoveFilter(text) =
+                            &frame
+                        {
+                            link.carried_bytes += text.len();
+                        }
                         self.early_frames.push_back(frame)
                     }
                     _ => return Err(out_of_turn("a probe")),
@@ -91,7 +98,7 @@ impl<'a> Holder<'a> {
             }
             tokio::select! {
                 biased;
-                () = context.stopping.cancelled() => return Err(context.reason_to_stop()),
+                () = context.stopping.cancelled() => return Err(context.reason_to_stop().into()),
                 notice = self.notice() => match notice? {
                     Notice::Granted(grant) => return Ok(*grant),
                     Notice::StandingBy { last_acked } => {

@@ -12,9 +12,10 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::fence::Fence;
 use super::subscriber::MAX_UNSENT_BYTES;
-use super::{Context, Link, lease_ran_out, out_of_turn};
+use super::{Link, Visit, lease_ran_out, out_of_turn};
+use crate::context::Context;
 use crate::group::{Join, Place, Request, Terms};
-use crate::limits::{FETCH_BYTES, REJOIN_GRACE};
+use crate::limits::FETCH_BYTES;
 
 struct Session<'a> {
     link: &'a mut Link,
@@ -28,21 +29,23 @@ struct Session<'a> {
 
 pub(super) async fn serve(
     link: &mut Link,
-    context: &Context,
+    Visit { context, caller, .. }: Visit<'_>,
     terms: Terms,
     claim: Claim,
     join: Join,
 ) -> Result<(), LinkError> {
+    let claim = caller.account.own_claim(claim);
+    link.carried_bytes += join.share.memory_bytes();
     let (fence, lease) = (context.fences.claim(claim)?, join.lease);
-    let (place, frames) = context.groups.join(terms, claim, join);
+    let (place, frames) = context.groups.join(terms, claim, join, caller)?;
     let sign_of_life = BrokerFrame::Progress(Delay::SlowSync);
     let mut session = Session { link, place, frames, sign_of_life, is_reporting: false };
     let ended = session.run(context, &fence, lease).await;
-    session.place.vanish(match &ended {
+    session.place.grace = match &ended {
         Err(LinkError::Protocol(error)) if error.code == ErrorCode::TIMED_OUT => Duration::ZERO,
         Err(LinkError::Protocol(error)) if error.code == ErrorCode::SUPERSEDED => lease,
-        _ => REJOIN_GRACE,
-    });
+        _ => session.place.grace,
+    };
     ended
 }
 
@@ -63,7 +66,7 @@ impl Session<'_> {
             let unsent = self.link.unsent_bytes();
             tokio::select! {
                 biased;
-                () = &mut stopping => return Err(context.reason_to_stop()),
+                () = &mut stopping => return Err(context.reason_to_stop().into()),
                 () = &mut superseded => return Err(ErrorCode::SUPERSEDED.into()),
                 first = self.frames.recv(), if unsent < FETCH_BYTES => {
                     // The group has ended just as this member came, and the next attempt starts it.

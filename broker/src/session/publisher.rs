@@ -12,18 +12,17 @@ use holdline_protocol::limits::MAX_UNSETTLED_BATCHES;
 use holdline_protocol::link::Pumped;
 use tokio::time::{Instant, sleep};
 
-use super::{Context, Link, PROGRESS_REPORTS, out_of_turn};
-use crate::commit::{Lane, Outcome};
+use super::{Link, PROGRESS_REPORTS, Visit, out_of_turn};
+use crate::commit::{Lane, Outcome, Sender};
 use crate::limits::UNREAD_REPLY_BYTES;
 
 pub(super) async fn serve(
     link: &mut Link,
-    context: &Context,
-    dead_after: Duration,
+    Visit { context, caller, dead_after }: Visit<'_>,
     register: Register,
 ) -> Result<(), LinkError> {
-    let fence = context.fences.claim(register.claim)?;
-    let (lane, mut outcomes) = Lane::open(&context.intake, register);
+    let fence = context.fences.claim(caller.account.own_claim(register.claim))?;
+    let (lane, mut outcomes) = Lane::open(Sender::new(&context.intake, caller.clone()), register);
     // Requests that have no outcome yet.
     let mut owed = 1;
     // A batch that waits for room. Nothing more is read meanwhile, which is the backpressure.
@@ -76,7 +75,7 @@ pub(super) async fn serve(
         tokio::select! {
             biased;
             () = &mut stopping, if ending.is_none() => {
-                ending = Some(context.reason_to_stop());
+                ending = Some(context.reason_to_stop().into());
                 owed -= u64::from(queueing.take().is_some());
             }
             () = &mut superseded => return Err(ErrorCode::SUPERSEDED.into()),
@@ -96,7 +95,7 @@ pub(super) async fn serve(
                 }
             }
             () = &mut progress_due, if progress.is_scheduled => {
-                if let Some(delay) = progress.report((owed > 0).then(|| lane.delay()))? {
+                if let Some(delay) = progress.report((owed > 0).then(|| lane.sender.delay()))? {
                     link.send(BrokerFrame::Progress(delay));
                 }
             }
@@ -122,25 +121,33 @@ struct Progress {
     is_scheduled: bool,
     /// Reports that fell due since a byte last arrived.
     silent_reports: u32,
+    /// Bytes have arrived since the broker last spoke. Beneath TLS, they may not show as a frame yet.
+    has_news: bool,
 }
 
 impl Progress {
     fn new(dead_after: Duration) -> Self {
-        Self { interval: dead_after / PROGRESS_REPORTS, is_scheduled: false, silent_reports: 0 }
+        Self {
+            interval: dead_after / PROGRESS_REPORTS,
+            is_scheduled: false,
+            silent_reports: 0,
+            has_news: false,
+        }
     }
 
     /// When the next report is due, if that has changed.
     fn reschedule(&mut self, is_awaited: bool) -> Option<Instant> {
+        let is_awaited = is_awaited || self.has_news;
         let was_scheduled = std::mem::replace(&mut self.is_scheduled, is_awaited);
         (is_awaited && !was_scheduled).then(|| Instant::now() + self.interval)
     }
 
     fn restart(&mut self) {
-        self.is_scheduled = false;
+        (self.is_scheduled, self.has_news) = (false, false);
     }
 
     fn heard(&mut self) {
-        self.silent_reports = 0;
+        (self.silent_reports, self.has_news) = (0, true);
     }
 
     /// `delay` is why an outcome is late, if one is owed.

@@ -1,9 +1,8 @@
 //! A subscriber's connection: deliveries as far as its credit goes, for as long as its lease lasts.
 
 use std::pin::pin;
-use std::time::Duration;
 
-use futures_util::future::OptionFuture;
+use futures_util::future::{FutureExt, OptionFuture};
 use holdline_protocol::codec::LinkError;
 use holdline_protocol::error::{ErrorCode, ProtocolError};
 use holdline_protocol::frame::{Ack, BrokerFrame, ClientFrame, Hold, Subscribe, Subscribed};
@@ -12,7 +11,7 @@ use holdline_protocol::link::Pumped;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::holder::Holder;
-use super::{Context, Link, lease_ran_out, member, out_of_turn, parse_filter, with_progress};
+use super::{Link, Visit, lease_ran_out, member, out_of_turn, with_progress};
 use crate::commit::{HolderRequest, Notice, Rejected};
 use crate::delivery::{Delivery, Subscription, resolve};
 use crate::group::{Join, Terms};
@@ -36,34 +35,48 @@ struct Session<'a> {
 
 pub(super) async fn serve(
     link: &mut Link,
-    context: &Context,
-    dead_after: Duration,
+    visit: Visit<'_>,
     subscribe: Subscribe,
 ) -> Result<(), LinkError> {
+    let Visit { context, caller, dead_after } = visit;
     let Subscribe { start, filters, credit, marks, hold } = subscribe;
-    let filters = filters.into_iter().map(|(text, since)| Ok((parse_filter(text)?, since)));
+    caller.check_filter_count(filters.len())?;
+    let filters = filters.into_iter().map(|(text, since)| Ok((caller.parse_filter(text)?, since)));
     let filters = filters.collect::<Result<Vec<_>, ProtocolError>>()?;
+    // Until a subscription has them, if one ever does, they are this session's.
+    link.carried_bytes = filters.iter().map(|(filter, _)| 2 * filter.as_str().len() + 64).sum();
     let origin =
         with_progress(link, dead_after, resolve(&context.feed, &context.intake, start)).await??;
     let mut holder = None;
     let (subscription, subscribed) = match hold {
         Some(Hold { name, claim, replies, share: Some(share), .. }) => {
             let filters = filters.into_iter().map(|(filter, _)| filter).collect();
-            let terms = Terms { name: name.try_into()?, filters, replies };
+            let terms = Terms {
+                name: name.try_into()?,
+                filters,
+                replies,
+                user: caller.account.name.clone(),
+            };
             let join = Join { lease: dead_after, origin, membership: marks.tenure, share };
-            return Box::pin(member::serve(link, context, terms, claim, join)).await;
+            return Box::pin(member::serve(link, visit, terms, claim, join)).await;
         }
         Some(hold) => {
-            let holder =
-                holder.insert(Holder::apply(context, hold, dead_after, origin, marks, filters)?);
+            let holder = holder.insert(Holder::apply(visit, hold, origin, marks, filters)?);
             Subscription::granted(
                 context.feed.clone(),
+                caller.clone(),
                 Box::pin(holder.await_grant(link, dead_after)).await?,
             )?
         }
         None => {
-            let opening =
-                Subscription::open(context.feed.clone(), &context.intake, origin, marks, filters);
+            let opening = Subscription::open(
+                context.feed.clone(),
+                &context.intake,
+                caller.clone(),
+                origin,
+                marks,
+                filters,
+            );
             with_progress(link, dead_after, opening).await??
         }
     };
@@ -78,7 +91,7 @@ pub(super) async fn serve(
         is_paused: false,
         is_acking: false,
     };
-    let ended = session.run(context, dead_after).await;
+    let ended = session.run(visit).await;
     if let Some(holder) = &mut session.holder {
         holder.sent_through = session.subscription.position().seq;
     }
@@ -86,20 +99,22 @@ pub(super) async fn serve(
 }
 
 impl Session<'_> {
-    async fn run(&mut self, context: &Context, dead_after: Duration) -> Result<(), LinkError> {
+    async fn run(&mut self, visit: Visit<'_>) -> Result<(), LinkError> {
+        let Visit { context, dead_after, .. } = visit;
         let mut lease = pin!(sleep(dead_after));
         let mut stopping = pin!(context.stopping.cancelled());
         loop {
             while !self.is_paused
                 && let Some(frame) = self.next_frame()?
             {
-                self.handle(frame, context, dead_after).await?;
+                self.handle(frame, visit).await?;
             }
             let unsent = self.link.unsent_bytes();
             let may_deliver = self.credit > 0 && unsent == 0 && !self.is_paused;
+            self.subscription.settle_memory(may_deliver)?;
             tokio::select! {
                 biased;
-                () = &mut stopping => return Err(context.reason_to_stop()),
+                () = &mut stopping => return Err(context.reason_to_stop().into()),
                 Some(notice) = OptionFuture::from(self.holder.as_mut().map(Holder::notice)) => {
                     if self.is_paused {
                         lease.as_mut().reset(Instant::now() + dead_after);
@@ -133,8 +148,7 @@ impl Session<'_> {
     async fn handle(
         &mut self,
         frame: ClientFrame,
-        context: &Context,
-        dead_after: Duration,
+        Visit { context, caller, dead_after }: Visit<'_>,
     ) -> Result<(), LinkError> {
         match (frame, &self.holder) {
             (ClientFrame::Credit(bytes), _) => {
@@ -145,16 +159,18 @@ impl Session<'_> {
             }
             (ClientFrame::AskTime, _) => self.link.send(BrokerFrame::Time(context.feed.now())),
             (ClientFrame::AddFilter(text), None) => {
-                let since = self.subscription.add_filter(parse_filter(text)?, None)?;
+                let since = self.subscription.add_filter(caller.parse_filter(text)?, None)?;
                 self.link.send(BrokerFrame::FilterAdded { since });
             }
             (ClientFrame::AddFilter(text), Some(holder)) => {
+                let filter = caller.parse_filter(text)?;
+                self.subscription.check_new_filter(&filter)?;
                 self.subscription.hold_still();
-                holder.seat.send(HolderRequest::AddFilter(parse_filter(text)?));
+                holder.seat.send(HolderRequest::AddFilter(filter));
                 self.is_paused = true;
             }
             (ClientFrame::RemoveFilter(text), holder) => {
-                let filter = parse_filter(text)?;
+                let filter = caller.parse_filter(text)?;
                 if self.subscription.remove_filter(&filter)
                     && let Some(holder) = holder
                 {
@@ -207,7 +223,7 @@ impl Session<'_> {
     }
 
     /// Queues `first` and whatever else is in hand, for one write.
-    fn deliver(&mut self, first: Delivery) -> Result<(), ProtocolError> {
+    fn deliver(&mut self, first: Delivery) -> Result<(), LinkError> {
         let mut next = Some(first);
         while let Some(delivery) = next.take() {
             let frame = match delivery {
@@ -217,9 +233,13 @@ impl Session<'_> {
             };
             self.credit -= i64::from(frame.cost());
             self.link.send(frame);
-            if self.credit > 0 && self.link.unsent_bytes() < FETCH_BYTES {
+            if self.credit > 0 && self.link.unsent_bytes() < self.subscription.portion_bytes() {
                 next = self.subscription.next_now()?;
             }
+        }
+        // If the client takes this at once, the subscription need not let go of what follows.
+        if self.subscription.portion_bytes() < FETCH_BYTES {
+            self.link.pump(false).now_or_never().transpose()?;
         }
         Ok(())
     }

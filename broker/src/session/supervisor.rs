@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::pin::pin;
-use std::time::Duration;
 
 use holdline_protocol::codec::LinkError;
 use holdline_protocol::error::ErrorCode;
@@ -13,7 +12,7 @@ use holdline_protocol::named::Name;
 use holdline_protocol::worker::{Briefing, Supervise};
 use tokio::time::{Instant, sleep};
 
-use super::{Context, Link, lease_ran_out, out_of_turn, with_progress};
+use super::{Link, Visit, lease_ran_out, out_of_turn, with_progress};
 use crate::limits::UNREAD_REPLY_BYTES;
 
 /// Each worker that the supervisor has named, with the last that it was told.
@@ -21,13 +20,13 @@ type Briefed = BTreeMap<Name, Option<Briefing>>;
 
 pub(super) async fn serve(
     link: &mut Link,
-    context: &Context,
-    dead_after: Duration,
+    visit: Visit<'_>,
     first: Supervise,
 ) -> Result<(), LinkError> {
-    let fence = context.fences.claim(first.claim)?;
-    let quiet =
-        Supervise { claim: first.claim, process: first.process.clone(), statuses: Vec::new() };
+    let Visit { context, caller, dead_after } = visit;
+    let claim = caller.account.own_claim(first.claim);
+    let fence = context.fences.claim(claim)?;
+    let quiet = Supervise { claim, process: first.process.clone(), statuses: Vec::new() };
     let (mut orders, mut briefed) = (context.orders_given.subscribe(), Briefed::new());
     let (mut lease, mut next) = (pin!(sleep(dead_after)), Some(ClientFrame::Supervise(first)));
     loop {
@@ -37,14 +36,7 @@ pub(super) async fn serve(
         }
         match next.take() {
             Some(ClientFrame::Supervise(Supervise { statuses, .. })) => {
-                brief(
-                    link,
-                    context,
-                    dead_after,
-                    Supervise { statuses, ..quiet.clone() },
-                    &mut briefed,
-                )
-                .await?;
+                brief(link, visit, Supervise { statuses, ..quiet.clone() }, &mut briefed).await?;
                 link.send(BrokerFrame::Done);
                 lease.as_mut().reset(Instant::now() + dead_after);
                 continue;
@@ -54,7 +46,7 @@ pub(super) async fn serve(
         }
         tokio::select! {
             biased;
-            () = context.stopping.cancelled() => return Err(context.reason_to_stop()),
+            () = context.stopping.cancelled() => return Err(context.reason_to_stop().into()),
             () = fence.superseded.cancelled() => return Err(ErrorCode::SUPERSEDED.into()),
             pumped = link.pump(may_answer) => {
                 if pumped? == Pumped::Heard {
@@ -62,15 +54,14 @@ pub(super) async fn serve(
                 }
             }
             () = &mut lease => return Err(lease_ran_out()),
-            Ok(()) = orders.changed(), if may_answer => brief(link, context, dead_after, quiet.clone(), &mut briefed).await?,
+            Ok(()) = orders.changed(), if may_answer => brief(link, visit, quiet.clone(), &mut briefed).await?,
         }
     }
 }
 
 async fn brief(
     link: &mut Link,
-    context: &Context,
-    dead_after: Duration,
+    Visit { context, caller, dead_after }: Visit<'_>,
     supervise: Supervise,
     briefed: &mut Briefed,
 ) -> Result<(), LinkError> {
@@ -84,13 +75,20 @@ async fn brief(
     if briefed.len().max(supervise.statuses.len()) > MAX_SUPERVISED_WORKERS {
         return Err(ErrorCode::TOO_MANY_WORKERS.because("under one supervisor").into());
     }
-    let stored =
-        context.intake.supervise(supervise, briefed.keys().cloned().collect(), context.presence());
+    let stored = context.intake.supervise(
+        supervise,
+        briefed.keys().cloned().collect(),
+        caller.clone(),
+        context.presence(),
+    );
     for briefing in with_progress(link, dead_after, stored).await?? {
         let last = briefed.insert(briefing.name.clone(), Some(briefing.clone())).flatten();
         if last.as_ref() != Some(&briefing) {
             link.send(BrokerFrame::Briefing(briefing));
         }
     }
+    let settings = briefed.values().flatten().flat_map(|briefing| &briefing.orders.settings);
+    link.carried_bytes = 2 * MAX_NAME_BYTES * briefed.len()
+        + settings.map(|(key, value)| key.len() + value.len()).sum::<usize>();
     Ok(())
 }

@@ -7,16 +7,18 @@ use std::time::Duration;
 use holdline_protocol::address::Address;
 use holdline_protocol::codec::LinkError;
 use holdline_protocol::frame::{BrokerFrame, ClientFrame};
+use holdline_protocol::login::Hello;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::{Connection, Fault, Link, MAX_PATIENCE, Network};
+use super::dialer::explain;
+use super::{Connection, Dialer, Fault, MAX_PATIENCE};
 
 pub(super) async fn resolve(
-    network: &dyn Network,
+    dialer: &Dialer,
     address: &Address,
     deadline: Instant,
 ) -> Result<Vec<SocketAddr>, Fault> {
-    match timeout_at(deadline, network.resolve(address.host(), address.port())).await {
+    match timeout_at(deadline, dialer.resolve(address)).await {
         Ok(Ok(sockets)) if sockets.is_empty() => {
             Err(Fault::Unresolved(io::ErrorKind::NotFound.into()))
         }
@@ -26,36 +28,42 @@ pub(super) async fn resolve(
 }
 
 pub(super) async fn dial(
-    network: &dyn Network,
+    dialer: &Dialer,
     address: &Address,
     socket: SocketAddr,
     dead_after: Duration,
     deadline: Instant,
 ) -> Result<Connection, Fault> {
-    let transport = timeout_at(deadline, network.connect(socket)).await;
-    let transport = transport.map_err(|_| Fault::TimedOut("connecting"))?;
-    let mut link = Link::new(transport.map_err(LinkError::Io)?);
+    let token = timeout_at(deadline, dialer.token(address, socket)).await;
+    let token = token.map_err(|_| Fault::TimedOut("reading the token"))??;
+    let transport = timeout_at(deadline, dialer.connect(address, socket)).await;
+    let transport = transport.map_err(|_| Fault::TimedOut("connecting"))?.map_err(LinkError::Io)?;
 
     // An open port is no proof of a broker.
-    let asked = Instant::now();
-    link.send(ClientFrame::Hello { dead_after_millis: dead_after.as_millis() as u32 });
-    let answer = timeout_at(deadline, link.receive()).await;
-    let broker_time =
-        match answer.map_err(|_| Fault::TimedOut("the port is open, but the handshake"))?? {
-            BrokerFrame::Welcome(time) => time,
-            BrokerFrame::Error(error) => return Err(error.into()),
-            _ => return Err(Fault::out_of_turn()),
-        };
+    let handshake = async {
+        let mut link = dialer.add_layers(transport, address).await?;
+        let (asked, dead_after_millis) = (Instant::now(), dead_after.as_millis() as u32);
+        link.send(ClientFrame::Hello(Hello { dead_after_millis, token }));
+        Ok((link.receive().await?, link, asked))
+    };
+    let shaken = timeout_at(deadline, handshake).await;
+    let shaken = shaken.map_err(|_| Fault::TimedOut("the port is open, but the handshake"))?;
+    let (answer, link, asked) = shaken.map_err(explain)?;
+    let welcome = match answer {
+        BrokerFrame::Welcome(welcome) => welcome,
+        BrokerFrame::Error(error) => return Err(error.into()),
+        _ => return Err(Fault::out_of_turn()),
+    };
 
     // On a link so slow that an answer takes most of `dead_after`, every wait would be a fault.
     let round_trip = asked.elapsed();
     let dead_after = dead_after.max((round_trip * 2).min(MAX_PATIENCE));
     let silence = Box::pin(sleep(dead_after));
-    let (address, welcome) = (address.clone(), (asked, broker_time));
     Ok(Connection {
         link,
-        address,
+        address: address.clone(),
         round_trip,
+        began: asked,
         welcome,
         clock: None,
         time_asked_at: None,

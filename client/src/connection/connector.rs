@@ -1,7 +1,5 @@
 //! Gets one connection after another, and keeps the state that programs watch.
 
-use std::sync::Arc;
-
 use holdline_protocol::address::Address;
 use holdline_protocol::error::ProtocolError;
 use holdline_protocol::frame::{Claim, Delay, Id};
@@ -11,7 +9,7 @@ use tracing::{debug, info, warn};
 
 use super::backoff::Backoff;
 use super::search::Search;
-use super::{BrokerClock, Connection, ConnectionState, Fault, Network, StateWatcher, Timing};
+use super::{BrokerClock, Connection, ConnectionState, Dialer, Fault, StateWatcher, Timing};
 
 /// The client has stopped for good. Its state says why.
 pub(crate) struct Stopped;
@@ -25,7 +23,7 @@ pub(crate) enum Role {
 pub(crate) struct Connector {
     /// The one that worked last comes first.
     addresses: Vec<Address>,
-    network: Arc<dyn Network>,
+    dialer: Dialer,
     timing: Timing,
     backoff: Backoff,
     claim: Claim,
@@ -40,16 +38,12 @@ pub(crate) struct Connector {
 }
 
 impl Connector {
-    pub fn new(
-        addresses: Vec<Address>,
-        network: Arc<dyn Network>,
-        timing: Timing,
-    ) -> (Self, StateWatcher) {
+    pub fn new(addresses: Vec<Address>, dialer: Dialer, timing: Timing) -> (Self, StateWatcher) {
         let (state, mut watcher) = watch::channel(ConnectionState::Connecting);
         watcher.mark_changed();
         let connector = Self {
             addresses,
-            network,
+            dialer,
             timing,
             backoff: Backoff::new(Instant::now()),
             claim: Claim { client: Id::random(), connection: 0 },
@@ -73,12 +67,12 @@ impl Connector {
 
     /// Checks until a broker answers.
     pub async fn connect(&mut self) -> Result<Connection, Stopped> {
-        let (network, addresses) = (self.network.clone(), self.addresses.clone());
+        let (dialer, addresses) = (self.dialer.clone(), self.addresses.clone());
         let mut first_round = Instant::now();
         if self.claim.connection > 0 {
             first_round += self.backoff.next_pause(first_round);
         }
-        let mut search = Search::new(&*network, &addresses, self.timing, first_round);
+        let mut search = Search::new(&dialer, &addresses, self.timing, first_round);
         loop {
             if let Some(mut connection) = search.advance(&mut self.backoff).await {
                 let winner = addresses.iter().position(|address| *address == connection.address);
@@ -113,8 +107,8 @@ impl Connector {
         if role == Role::Standby {
             self.set(ConnectionState::StandingBy);
         } else if !matches!(*self.state.borrow(), ConnectionState::Connected { .. }) {
-            let url = connection.address.to_string();
-            self.set(ConnectionState::Connected { url, reconnects: self.established - 1 });
+            let (url, user) = (connection.address.to_string(), connection.welcome.user.clone());
+            self.set(ConnectionState::Connected { url, user, reconnects: self.established - 1 });
         }
     }
 
@@ -169,7 +163,11 @@ impl Connector {
             (ConnectionState::Disconnected { .. }, ConnectionState::Connected { .. }) => {
                 info!("{state}");
             }
-            (_, ConnectionState::Waiting(delay)) if *delay != Delay::SlowLink => warn!("{state}"),
+            (_, ConnectionState::Waiting(delay))
+                if !matches!(delay, Delay::SlowLink | Delay::RateLimit) =>
+            {
+                warn!("{state}")
+            }
             (_, ConnectionState::StandingBy) => info!("{state}"),
             (ConnectionState::StandingBy, ConnectionState::Connected { .. }) => {
                 info!("took over the name")

@@ -4,6 +4,8 @@ mod backoff;
 mod check;
 mod clock;
 mod connector;
+mod credentials;
+mod dialer;
 mod network;
 mod search;
 mod state;
@@ -16,10 +18,13 @@ use holdline_protocol::codec::LinkError;
 use holdline_protocol::error::{ErrorCode, ProtocolError};
 use holdline_protocol::frame::{BrokerFrame, ClientFrame};
 use holdline_protocol::link::Pumped;
+use holdline_protocol::login::Welcome;
 use tokio::time::{Instant, Sleep};
 
 pub(crate) use self::clock::BrokerClock;
 pub(crate) use self::connector::{Connector, Role, Stopped};
+pub use self::credentials::Credentials;
+pub(crate) use self::dialer::{Dialer, check_support};
 pub use self::network::{InProcess, Network, SystemNetwork};
 pub use self::state::{ConnectionState, StateWatcher};
 
@@ -97,8 +102,9 @@ pub(crate) struct Connection {
     address: Address,
     /// Of the handshake.
     pub round_trip: Duration,
-    /// When it began, and the time that the broker gave in it.
-    welcome: (Instant, u64),
+    /// When it began, and the broker's answer.
+    began: Instant,
+    pub welcome: Welcome,
     clock: Option<BrokerClock>,
     time_asked_at: Option<Instant>,
     dead_after: Duration,
@@ -121,7 +127,7 @@ impl Connection {
 
     /// Sets `clock`, and has each probe keep it right.
     pub fn keep_time(&mut self, clock: BrokerClock) {
-        let (asked, time) = self.welcome;
+        let (asked, time) = (self.began, self.welcome.time);
         self.clock.insert(clock).note(asked, asked + self.round_trip, time);
     }
 

@@ -2,9 +2,11 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::path::Path;
 
 use futures_util::future::BoxFuture;
 use holdline_protocol::link::Transport;
+use holdline_transport::socket;
 use tokio::net::{TcpStream, lookup_host};
 use tokio::sync::mpsc;
 
@@ -27,24 +29,31 @@ pub trait Network: Send + Sync + 'static {
             if stream.local_addr()? == address {
                 return Err(io::ErrorKind::ConnectionRefused.into());
             }
-            stream.set_nodelay(true)?;
-            // Loopback has no congestion, and where BBR is the default, its pacing costs a sixth.
-            #[cfg(target_os = "linux")]
-            if address.ip().is_loopback() {
-                let _ = socket2::SockRef::from(&stream).set_tcp_congestion(b"reno");
-            }
+            socket::tune_tcp(&stream)?;
             Ok(Box::new(stream) as Box<dyn Transport>)
         })
     }
+
+    /// A byte stream to the Unix socket at `path`.
+    fn connect_unix<'a>(&'a self, path: &'a Path) -> BoxFuture<'a, io::Result<Box<dyn Transport>>> {
+        #[cfg(unix)]
+        return Box::pin(async move {
+            let stream = tokio::net::UnixStream::connect(path).await?;
+            socket::tune_unix(&stream);
+            Ok(Box::new(stream) as Box<dyn Transport>)
+        });
+        #[cfg(not(unix))]
+        Box::pin(async move { Err(io::Error::other(format!("{path:?} needs Unix"))) })
+    }
 }
 
-/// The system's resolver and TCP.
+/// The system's resolver and sockets.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct SystemNetwork;
 
 impl Network for SystemNetwork {}
 
-/// Reaches a broker in the same process, with no socket. Any URL then leads there.
+/// Reaches a broker in the same process, with no socket. Any `tcp://` URL then leads there.
 #[derive(Clone, Debug)]
 pub struct InProcess(mpsc::Sender<Box<dyn Transport>>);
 

@@ -10,7 +10,7 @@ use holdline_protocol::address::Address;
 use tokio::time::{Instant, sleep_until};
 
 use super::backoff::Backoff;
-use super::{Connection, Fault, MAX_PATIENCE, Network, Timing, check};
+use super::{Connection, Dialer, Fault, MAX_PATIENCE, Timing, check};
 
 /// The head start of each dial over the next, as RFC 8305 advises.
 const STAGGER: Duration = Duration::from_millis(250);
@@ -43,7 +43,7 @@ enum News {
 /// on beside the ordinary ones that follow it. So a very slow link connects in the end, and yet a
 /// link that comes back is not left waiting for that attempt.
 pub(super) struct Search<'a> {
-    network: &'a dyn Network,
+    dialer: &'a Dialer,
     addresses: &'a [Address],
     timing: Timing,
     /// The limit of a lone attempt, which grows while attempts run out of time.
@@ -60,13 +60,13 @@ pub(super) struct Search<'a> {
 
 impl<'a> Search<'a> {
     pub fn new(
-        network: &'a dyn Network,
+        dialer: &'a Dialer,
         addresses: &'a [Address],
         timing: Timing,
         first_round: Instant,
     ) -> Self {
         Self {
-            network,
+            dialer,
             addresses,
             timing,
             patience: timing.connect_timeout,
@@ -183,13 +183,13 @@ impl<'a> Search<'a> {
         let attempt = Attempt { target, began: Instant::now(), limit };
         self.attempts.push(attempt);
 
-        let (network, address) = (self.network, &self.addresses[target.address]);
+        let (dialer, address) = (self.dialer, &self.addresses[target.address]);
         let deadline = attempt.began + limit.saturating_sub(spent);
         self.running.push(Box::pin(async move {
             match target.socket {
-                None => (check::resolve(network, address, deadline).await)
+                None => (check::resolve(dialer, address, deadline).await)
                     .map(|sockets| News::Resolved(attempt, sockets)),
-                Some(socket) => (check::dial(network, address, socket, dead_after, deadline).await)
+                Some(socket) => (check::dial(dialer, address, socket, dead_after, deadline).await)
                     .map(|connection| News::Connected(connection.into())),
             }
             .unwrap_or_else(|fault| News::Failed(attempt, fault))

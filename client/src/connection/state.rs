@@ -20,6 +20,8 @@ pub enum ConnectionState {
     Connected {
         /// The broker's URL.
         url: String,
+        /// Who it is logged in as, if the broker has users.
+        user: Option<String>,
         /// How many connections came before this one.
         reconnects: u64,
     },
@@ -54,7 +56,7 @@ impl fmt::Display for ConnectionState {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Connecting => formatter.write_str("connecting"),
-            Self::Connected { url, reconnects: 0 } => write!(formatter, "connected to {url}"),
+            Self::Connected { url, reconnects: 0, .. } => write!(formatter, "connected to {url}"),
             Self::Connected { url, .. } => write!(formatter, "reconnected to {url}"),
             Self::Waiting(delay) => write!(formatter, "waiting: {delay}"),
             Self::StandingBy => {
@@ -98,6 +100,20 @@ impl StateWatcher {
         answer: impl Future<Output = Option<T>>,
     ) -> Result<T, Error> {
         deadline.run(answer).await.flatten().ok_or_else(|| self.why_not())
+    }
+
+    /// Waits until a broker has said who this client is.
+    pub(crate) async fn user(&self, deadline: Deadline) -> Result<Option<String>, Error> {
+        let mut states = self.0.clone();
+        let told = async {
+            loop {
+                if let ConnectionState::Connected { user, .. } = &*states.borrow_and_update() {
+                    return Some(user.clone());
+                }
+                states.changed().await.ok()?;
+            }
+        };
+        self.wait(deadline, told).await
     }
 
     pub(crate) async fn connected(&self, deadline: Deadline) -> Result<(), Error> {

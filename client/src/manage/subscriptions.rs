@@ -37,6 +37,7 @@ pub struct NewSubscription {
     start: Start,
     idle_expiry: Option<u64>,
     max_backlog: Option<u64>,
+    owner: Option<String>,
 }
 
 impl NewSubscription {
@@ -48,6 +49,7 @@ impl NewSubscription {
             start: Start::Now,
             idle_expiry: None,
             max_backlog: None,
+            owner: None,
         }
     }
 
@@ -74,6 +76,12 @@ impl NewSubscription {
     pub fn max_backlog(self, limit: Option<u64>) -> Self {
         Self { max_backlog: Some(limit.map_or(0, |bytes| bytes.max(1))), ..self }
     }
+
+    /// Gives the name to this user, which only an admin may do. Otherwise a name belongs to the
+    /// user that creates it; or if that is an admin, to the first that holds it.
+    pub fn owner(self, user: impl Into<String>) -> Self {
+        Self { owner: Some(user.into()), ..self }
+    }
 }
 
 impl Subscriptions {
@@ -91,7 +99,7 @@ impl Subscriptions {
 
     /// Creates a subscription. If it exists, this only adds the filters and sets the limits given.
     pub async fn create(&self, new: NewSubscription) -> Result<Subscription, Error> {
-        let NewSubscription { name, filters, start, idle_expiry, max_backlog } = new;
+        let NewSubscription { name, filters, start, idle_expiry, max_backlog, owner } = new;
         filters.iter().try_for_each(|filter| parse_filter(filter).map(drop))?;
         self.change(Command::Create {
             name: parse_name(&name)?.to_string(),
@@ -99,6 +107,7 @@ impl Subscriptions {
             start,
             idle_expiry,
             max_backlog,
+            owner,
         })
         .await
     }

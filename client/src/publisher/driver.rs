@@ -100,7 +100,11 @@ impl Driver {
                     {
                         window.push(window.next, packed);
                     }
-                    let Some(batch) = window.send(sent + 1) else { break };
+                    let Some(mut batch) = window.send(sent + 1) else { break };
+                    if batch.len() > connection.welcome.max_batch_bytes as usize {
+                        // It is a single event. The broker refuses it, unless it has it already.
+                        batch.clear();
+                    }
                     sent += 1;
                     connection.link.send(ClientFrame::Publish(Publish {
                         number: sent,

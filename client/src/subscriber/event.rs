@@ -7,8 +7,9 @@ use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use holdline_protocol::batch::Metadata;
+use holdline_protocol::json::JsonEvent;
 use holdline_protocol::position::{Position, UnixMillis};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize, Serializer};
 
 use super::card::{Card, Delivered};
 use crate::Error;
@@ -153,6 +154,21 @@ impl Event {
     /// How long after it was published it expires, if it does.
     pub fn expires_after(&self) -> Option<Duration> {
         self.metadata().time_to_live().map(Duration::from_millis)
+    }
+}
+
+/// In the form of `holdline sub --json`.
+impl Serialize for Event {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let Card { delivered, slot, .. } = &self.card;
+        JsonEvent::new(
+            &delivered.batch,
+            slot,
+            self.position(),
+            delivered.stored_at,
+            self.is_possible_repeat(),
+        )
+        .serialize(serializer)
     }
 }
 

@@ -3,12 +3,13 @@
 
 use std::time::Duration;
 
-use holdline_client::Publisher;
+use holdline_client::{Credentials, Publisher};
 use holdline_examples::{print_changes, url_from_arguments};
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
-    let publisher = Publisher::builder(url_from_arguments()).start()?;
+    let publisher =
+        Publisher::builder(url_from_arguments()).credentials(Credentials::from_env()).start()?;
     print_changes("publisher", publisher.state());
 
     tokio::select! {

@@ -177,6 +177,11 @@ impl<'a> Metadata<'a> {
         Some(())
     }
 
+    /// What it takes in its batch.
+    pub fn encoded_bytes(self) -> usize {
+        self.0.len()
+    }
+
     /// The fields that this version knows, in order.
     pub fn fields(mut self) -> impl Iterator<Item = Field<'a>> {
         std::iter::from_fn(move || take_field(&mut self.0)).flatten()

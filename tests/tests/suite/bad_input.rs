@@ -58,7 +58,12 @@ async fn each_kind_of_bad_input_gets_its_own_error_and_nothing_reaches_the_log()
         ("the other role", as_publisher(ClientFrame::Probe), ErrorCode::UNEXPECTED_FRAME),
         ("a skipped number", as_publisher(publish(2, good.clone())), ErrorCode::UNEXPECTED_FRAME),
         ("number zero", as_publisher(publish(0, good.clone())), ErrorCode::UNEXPECTED_FRAME),
-        ("no batch", batch(b""), ErrorCode::MALFORMED_BATCH),
+        ("no events", batch(b"\0\0\0\0"), ErrorCode::MALFORMED_BATCH),
+        (
+            "a spare topic of the broker's",
+            batch(b"\x02\0\0\0\x08\0\x06$sys/x\x01a"),
+            ErrorCode::MALFORMED_BATCH,
+        ),
         ("a payload past the end", batch(b"\x02\0\0\0\0\x09\x01a"), ErrorCode::MALFORMED_BATCH),
         ("a topic past the table", batch(b"\x02\0\0\0\x08\0\x01a"), ErrorCode::MALFORMED_BATCH),
         ("skipped offsets", batch(b"\x03\0\0\0\x04\x7f\0\x01a"), ErrorCode::MALFORMED_BATCH),
@@ -148,7 +153,8 @@ async fn a_declared_length_costs_no_memory_until_the_bytes_come() {
     let mut claimants = Vec::new();
     for _ in 0..100 {
         let mut stream = raw::dial(&broker.url).await;
-        stream.write_all(&after_hello(b"\0\0\x80\0\x02")).await.unwrap();
+        let registered = stream_of([hello(5000), register(Id::random(), 1)]);
+        stream.write_all(&[&registered[..], b"\0\0\x80\0\x02"].concat()).await.unwrap();
         // The preamble and `Welcome`, which show that the broker has read it all.
         stream.read_exact(&mut [0; 26]).await.unwrap();
         claimants.push(stream);
@@ -165,7 +171,7 @@ async fn the_batches_before_a_bad_one_are_confirmed_first() {
     use holdline_protocol::frame::BrokerFrame;
     let broker = Embedded::memory().await;
     let frames =
-        [hello(5000), register(Id::random(), 1), publish(1, raw::batch("a", b"")), publish(2, "")];
+        [hello(5000), register(Id::random(), 1), publish(1, raw::batch("a", b"")), publish(2, "?")];
     let mut client = raw::connect(&broker.url, frames).await;
     raw::answer(&mut client).await;
     assert!(matches!(raw::answer(&mut client).await, BrokerFrame::Confirm(it) if it.number == 1));

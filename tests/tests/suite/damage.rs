@@ -261,6 +261,7 @@ async fn the_committed_data_directory_and_outbox_open_whole() {
 
     let publisher = Publisher::builder(&broker.url).outbox(outbox.path()).connect().await.unwrap();
     assert_eq!(publisher.outbox().unwrap().rejected(9).await.unwrap()[0].topic, "$sys/refused");
+    assert_eq!(broker.until_listed("kept", |_| true).await.owner.unwrap(), "ann");
     let mut subscriber = broker.named("kept", TOPIC, Start::Now).await;
     expect(&mut subscriber, 4..20).await;
     expect_no_more(&publisher, &mut subscriber).await;
@@ -293,6 +294,7 @@ async fn write_the_committed_data_directory_and_outbox() {
     next(&mut member).await.reject("bad").await.unwrap();
     member.close().await.unwrap();
     Workers::new(&broker.url).set("crew", [("unit", Some("kg"))]).await.unwrap();
+    broker.subscriptions().create(NewSubscription::new("kept").owner("ann")).await.unwrap();
     // Enough for retention to thin the first segments.
     let noise = broker.publisher().await;
     for _ in 0..3 {

@@ -64,6 +64,23 @@ async fn a_slow_link_connects_delivers_and_raises_no_false_fault() {
         until(|| publisher.state().current() == ConnectionState::Waiting(Delay::SlowLink));
     tokio::join!(waiting, expect(&mut subscriber, 0..21));
     soon(publisher.flush()).await.unwrap();
+    for state in [publisher.state(), subscriber.state()] {
+        assert!(matches!(state.current(), ConnectionState::Connected { reconnects: 0, .. }));
+    }
+    // With a handshake of TLS or WebSocket too, the first connect check runs out of time.
+    assert!(link.connections() == 2 || !link.url().starts_with("tcp"));
+}
+
+#[tokio::test]
+async fn a_tls_record_that_takes_longer_than_dead_after_is_no_fault() {
+    let broker = Embedded::memory().await;
+    let link = relay(&broker, Shape { bits_per_second: Some(100_000), ..Shape::default() }).await;
+    let builder = Subscriber::builder(link.url()).filter(TOPIC).dead_after(millis(900));
+    let mut subscriber = soon(builder.connect()).await.unwrap();
+    let publisher = Publisher::builder(link.url()).dead_after(millis(900)).start().unwrap();
+    // A full record is 16 KiB, which takes 1.3 s.
+    store(&publisher, 0..1, 20_000).await;
+    expect(&mut subscriber, 0..1).await;
     assert_eq!(link.connections(), 2);
 }
 
@@ -95,8 +112,10 @@ async fn an_idle_publisher_sends_nothing_and_an_idle_subscriber_probes() {
     let (published, probed) = (traffic(&publishers), subscribers.bytes(Direction::Up));
     sleep(Duration::from_secs(7)).await;
     assert_eq!(traffic(&publishers), published);
-    // A probe is five bytes, and one goes every 2 s.
-    assert_eq!(subscribers.bytes(Direction::Up) - probed, 3 * 5);
+    // A probe is five bytes, and one goes every 2 s. TLS adds 22, and WebSocket 6.
+    let scheme = broker.url.parse::<holdline_protocol::address::Address>().unwrap().scheme();
+    let probe = 5 + 22 * u64::from(scheme.is_tls) + 6 * u64::from(scheme.is_web);
+    assert_eq!(subscribers.bytes(Direction::Up) - probed, 3 * probe);
     expect_no_more(&publisher, &mut subscriber).await;
     assert_eq!((publishers.connections(), subscribers.connections()), (1, 1));
 }

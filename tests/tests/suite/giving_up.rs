@@ -65,7 +65,7 @@ async fn connect_gives_up_at_its_deadline_with_the_reason() {
     let connecting = Subscriber::builder(unused_url()).timeout(millis(300)).connect();
     let error = soon(connecting).await.unwrap_err();
     assert!(
-        matches!(&error, Error::Unreachable { reason } if reason.contains("refused")),
+        matches!(&error, Error::Unreachable { reason } if reason.contains("refused") || reason.contains("No such file")),
         "{error}"
     );
 }

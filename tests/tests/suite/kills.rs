@@ -133,8 +133,11 @@ async fn post(address: &str, body: &str) {
 #[tokio::test]
 async fn the_order_service_relays_each_row_once_across_a_kill_and_stops_cleanly_on_sigterm() {
     use holdline_examples::relay::{Direction, Relay, Shape};
-    let (broker, scratch, http) =
-        (Embedded::memory().await, tempfile::tempdir().unwrap(), unused_url());
+    let (broker, scratch, http) = (
+        Embedded::memory().await,
+        tempfile::tempdir().unwrap(),
+        format!("tcp://127.0.0.1:{}", holdline_tests::unused_port()),
+    );
     let mut subscriber = broker.subscriber("orders/#", Start::Now).await;
     let link = Relay::start(&broker.url, Shape::default()).await.unwrap();
     let database = scratch.path().join("orders.db");

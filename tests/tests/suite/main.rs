@@ -1,11 +1,14 @@
 //! Holdline's promises, each tested on real sockets, and on real processes where a fault needs
 //! them.
 
+mod access;
 mod bad_input;
+mod browser;
 mod catching_up;
 mod cli;
 mod cli_durable;
 mod cli_workers;
+mod config;
 mod connecting;
 mod crashes;
 mod damage;
@@ -18,13 +21,19 @@ mod giving_up;
 mod group_kills;
 mod groups;
 mod handlers;
+mod http;
 mod kills;
+mod limits;
+mod logins;
 mod named;
 mod outbox;
+mod owners;
 mod remote_control;
 mod requests;
 mod retention;
+mod sieges;
 mod slow_disk;
 mod startup;
 mod stuck_keys;
+mod transports;
 mod watchdog;

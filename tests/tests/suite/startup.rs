@@ -21,9 +21,10 @@ async fn each_reason_not_to_start_names_its_cause_and_its_fix() {
         (&["--listen", url, "--data", under_a_file], ["cannot write to", "permissions"]),
         (
             &["--listen", "tpc://127.0.0.1:1", "--memory"],
-            ["only scheme", "like tcp://127.0.0.1:7420"],
+            ["the schemes are", "like tcp://127.0.0.1:7420"],
         ),
-        (&["--listen", "tcp://0.0.0.0:0", "--memory"], ["anyone who can reach", "--insecure"]),
+        (&["--listen", "tcp://0.0.0.0:0", "--memory"], ["holdline-broker init", "--insecure"]),
+        (&["--listen", "tls://127.0.0.1:0", "--memory"], ["needs a certificate", "init"]),
         (&["--listen", url, "--memory", "--max-disk", "10"], ["too small", "10GiB"]),
     ] {
         broker(arguments).await.failure(&words);

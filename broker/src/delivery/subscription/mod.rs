@@ -1,4 +1,7 @@
-//! A position in the log, plus filters.
+//! A position in the log, plus filters. `wants` changes the filters, and `holding` counts its memory.
+
+mod holding;
+mod wants;
 
 use std::collections::VecDeque;
 use std::io;
@@ -6,9 +9,9 @@ use std::sync::Arc;
 
 use futures_util::future::{BoxFuture, FutureExt};
 use holdline_protocol::batch::Batch;
-use holdline_protocol::error::{ErrorCode, ProtocolError};
+use holdline_protocol::error::ProtocolError;
 use holdline_protocol::frame::{Deliver, Marks, Subscribed};
-use holdline_protocol::position::{Gap, Position};
+use holdline_protocol::position::{Gap, GapCause, Position};
 use holdline_protocol::topic::Filter;
 use tokio::time::{Instant, sleep_until};
 
@@ -20,10 +23,12 @@ use super::history::unreadable;
 use super::scope::Scope;
 use super::select::{Selection, select};
 use super::stored::Piece;
+use crate::access::Caller;
 use crate::limits::TURN_BYTES;
 use crate::log::horizon::Horizon;
 use crate::log::names::Loss;
 use crate::log::topic_keys::Query;
+use crate::memory::Tab;
 
 pub enum Delivery {
     Events(Deliver),
@@ -45,6 +50,8 @@ pub(super) struct Opening {
 
 pub struct Subscription {
     feed: Arc<Feed>,
+    caller: Caller,
+    tab: Tab,
     id: u64,
     filters: Filters,
     scope: Scope,
@@ -81,12 +88,15 @@ enum Source {
 impl Subscription {
     pub(super) fn new(
         feed: Arc<Feed>,
+        caller: Caller,
         opening: Opening,
     ) -> Result<(Self, Subscribed), ProtocolError> {
         let Opening { from, retained, scan_from, filters, scope, marks } = opening;
         let id = feed.live().new_subscriber_id();
         let mut this = Self {
             feed,
+            tab: caller.payer.tab(),
+            caller,
             id,
             filters: Filters::default(),
             scope,
@@ -105,28 +115,6 @@ impl Subscription {
         let since = since.collect::<Result<_, _>>()?;
         let position = this.position();
         Ok((this, Subscribed { position, replaced_from: None, since, marks, repeats_through: 0 }))
-    }
-
-    /// Adds a filter from `since`, or else from now on, and returns that `seq`. For a `since` that
-    /// has passed, call [`hold_still`](Self::hold_still) before it does.
-    pub fn add_filter(&mut self, filter: Filter, since: Option<u64>) -> Result<u64, ProtocolError> {
-        self.scope.filters_changed();
-        if matches!(self.source, Source::Disk(_) | Source::Reading(_)) {
-            // It would pass over what only the new filter wants.
-            self.source = Source::Tail;
-        }
-        let listen = |filter: &Filter| {
-            let (route, head) = self.feed.listen(filter, self.id, self.bell.clone());
-            (route, since.unwrap_or(head))
-        };
-        self.filters.add(filter, listen).map_err(|error| ErrorCode::TOO_MANY_FILTERS.because(error))
-    }
-
-    /// Says whether it was there.
-    pub fn remove_filter(&mut self, filter: &Filter) -> bool {
-        self.scope.filters_changed();
-        let route = self.filters.remove(filter);
-        route.map(|route| self.feed.stop_listening(filter, route, self.id)).is_some()
     }
 
     /// A batch of only the event at `seq`, if it has been handed out and the log still has it.
@@ -188,7 +176,15 @@ impl Subscription {
                     ..stored.end_seq();
                 self.pieces.push_front(Piece::Expired { events: expired, seqs });
             }
-            if let Some(deliver) = deliver {
+            if deliver.is_some() && self.is_forbidden_retry(&stored.batch) {
+                let (first, last) = (stored.first_seq, stored.first_seq);
+                return Some(Delivery::Gap(Gap {
+                    cause: GapCause::Forbidden,
+                    first,
+                    last,
+                    is_certain: true,
+                }));
+            } else if let Some(deliver) = deliver {
                 return Some(Delivery::Events(deliver));
             }
         }
@@ -238,6 +234,7 @@ impl Subscription {
                     let (pieces, accounted) = reading.await.map_err(unreadable)?;
                     self.pieces.extend(pieces);
                     self.retained.drain(..accounted);
+                    self.retained.shrink_to(2 * self.retained.len());
                     self.source = Source::Tail;
                 }
                 _ if !self.retained.is_empty() => {

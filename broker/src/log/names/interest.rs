@@ -67,6 +67,15 @@ impl Interest {
         self.acked.run_from(seq).is_some() && (self.parked.is_empty() || !is_parked())
     }
 
+    pub fn entries(&self) -> usize {
+        self.acked.ranges() + self.unparked.ranges() + self.parked.len()
+    }
+
+    pub fn keep_lowest_ranges(&mut self, count: usize) {
+        self.acked.keep_lowest(count);
+        self.unparked.keep_lowest(count);
+    }
+
     /// For a single holder, which is sent parked events like any others.
     pub fn ack(&mut self, ranges: impl Iterator<Item = (u64, u64)> + Clone) {
         self.acked.add(ranges.clone());

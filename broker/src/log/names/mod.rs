@@ -22,6 +22,7 @@ pub use self::holder::{Membership, Roster};
 pub use self::interest::{Key, key_of};
 pub use self::named::{Loss, Named};
 pub use self::needs::Needs;
+use crate::limits::MAX_PROGRESS_ENTRIES;
 
 /// Never reused, so a name that is deleted and created again is another subscription.
 pub type NameId = u64;
@@ -39,6 +40,11 @@ pub struct Names {
     interests: FilterTrie<BTreeSet<(NameId, FilterId)>>,
     #[serde(skip)]
     changed: BTreeSet<NameId>,
+    /// The memory of all filters.
+    #[serde(skip)]
+    pub filter_bytes: usize,
+    #[serde(skip)]
+    progress_entries: usize,
 }
 
 impl Names {
@@ -47,6 +53,7 @@ impl Names {
             self.index(id);
         }
         self.changed.extend(self.all.keys());
+        self.progress_entries = self.all.values().map(Named::progress_entries).sum();
     }
 
     pub fn len(&self) -> usize {
@@ -76,6 +83,14 @@ impl Names {
         is_found
     }
 
+    /// Unlike an acknowledged range, a parked key cannot be left out.
+    pub fn has_room_for(&self, id: NameId, settlement: &Settlement) -> bool {
+        let is_parked =
+            |key| self.all[&id].interests.values().any(|one| one.parked.contains_key(key));
+        self.progress_entries < MAX_PROGRESS_ENTRIES
+            || settlement.parked.iter().all(|(key, stretch)| stretch.is_none() || is_parked(key))
+    }
+
     pub fn take_changed(&mut self) -> Vec<NameId> {
         std::mem::take(&mut self.changed).into_iter().collect()
     }
@@ -92,6 +107,7 @@ impl Names {
         if alters_index {
             self.unindex(id);
         }
+        let entries_before = self.all.get(&id).map_or(0, Named::progress_entries);
         match (change, self.all.get_mut(&id)) {
             (Change::Created(name), _) => {
                 self.all.insert(id, Named::new(name, head, now));
@@ -101,6 +117,12 @@ impl Names {
             (change, Some(named)) => named.apply(change, head, now),
             // Damage took the record that created it.
             (_, None) => self.next_id = self.next_id.max(id + 1),
+        }
+        self.progress_entries -= entries_before;
+        if let Some(named) = self.all.get_mut(&id) {
+            let room =
+                MAX_PROGRESS_ENTRIES.saturating_sub(self.progress_entries).max(entries_before);
+            self.progress_entries += named.fit_progress(room);
         }
         if alters_index {
             self.index(id);
@@ -160,6 +182,7 @@ impl Names {
         let Some(named) = self.all.get(&id) else { return };
         self.ids.insert(named.name.clone(), id);
         for (filter, interest) in &named.interests {
+            self.filter_bytes += interest.filter.memory_bytes();
             self.interests
                 .get_or_insert_with(&interest.filter, BTreeSet::new)
                 .insert((id, *filter));
@@ -170,6 +193,7 @@ impl Names {
         let Some(named) = self.all.get(&id) else { return };
         self.ids.remove(&named.name);
         for (filter, interest) in &named.interests {
+            self.filter_bytes -= interest.filter.memory_bytes();
             let users = self.interests.get_or_insert_with(&interest.filter, BTreeSet::new);
             if users.remove(&(id, *filter)) && users.is_empty() {
                 self.interests.remove(&interest.filter);

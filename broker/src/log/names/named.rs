@@ -14,6 +14,7 @@ use super::change::{Change, Settlement};
 use super::holder::Holder;
 use super::interest::{Interest, widen};
 use super::seq_set::SeqSet;
+use crate::limits::LEAST_STORED_RANGES;
 
 /// Each range that is acknowledged pays for a look at this many, to keep the backlog's count close.
 const LOOKS_PER_RANGE: usize = 256;
@@ -140,6 +141,20 @@ impl Named {
             }
         }
         low
+    }
+
+    /// Its acknowledged ranges and parked keys.
+    pub(super) fn progress_entries(&self) -> usize {
+        self.interests.values().map(Interest::entries).sum()
+    }
+
+    /// Leaves out its highest ranges if it has more entries than `room`, and says how many remain.
+    pub(super) fn fit_progress(&mut self, room: usize) -> usize {
+        if self.progress_entries() > room {
+            let each = LEAST_STORED_RANGES.max(room / self.interests.len());
+            self.interests.values_mut().for_each(|one| one.keep_lowest_ranges(each));
+        }
+        self.progress_entries()
     }
 
     /// A group parks the same stretches under each of its filters, so one filter's stand for all.

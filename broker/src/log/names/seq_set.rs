@@ -53,7 +53,11 @@ impl SeqSet {
             }
             self.0.insert(first, last);
         }
-        while self.0.len() > MAX_STORED_RANGES {
+        self.keep_lowest(MAX_STORED_RANGES);
+    }
+
+    pub fn keep_lowest(&mut self, ranges: usize) {
+        while self.0.len() > ranges {
             self.0.pop_last();
         }
     }

@@ -1,0 +1,54 @@
+//! Takes a new connection through TLS, and on to its front end.
+
+use std::sync::Arc;
+
+use holdline_protocol::link::Transport;
+use holdline_protocol::meter::Meter;
+use holdline_transport::tls;
+use tracing::{debug, warn};
+
+use crate::context::Context;
+use crate::door::Guest;
+use crate::listener::Arrival;
+use crate::{http, session};
+
+pub async fn run(arrival: Arrival, mut guest: Guest, context: Arc<Context>) {
+    let (mut transport, meter) = Meter::attach(arrival.transport);
+    meter.allow(guest.door.limits.login_size);
+    // Boxed, so that the many idle connections on plain sockets do not each carry room for these.
+    if arrival.kind.scheme.is_tls {
+        let Some(secured) = Box::pin(secure(transport, &mut guest, &context)).await else { return };
+        transport = secured;
+    }
+    let guest = Arc::new(guest);
+    if arrival.kind.scheme.is_web {
+        // hyper bounds the head of each request, and can say so.
+        meter.allow(Meter::UNLIMITED);
+        let serving = http::serve(transport, guest.clone(), arrival.kind, context.clone());
+        let Some(websocket) = Box::pin(serving).await else { return };
+        transport = websocket;
+        meter.allow(guest.door.limits.login_size);
+    }
+    session::run(transport, meter, &guest, &context).await;
+}
+
+async fn secure(
+    transport: Box<dyn Transport>,
+    guest: &mut Guest,
+    context: &Context,
+) -> Option<Box<dyn Transport>> {
+    let settings =
+        guest.door.directory().tls.clone().expect("a TLS listener needs a certificate to start");
+    let handshake = guest.payer.dismissal.ends(tls::accept(transport, settings.server.clone()));
+    match context.stopping.run_until_cancelled(handshake).await?.ok()? {
+        Ok((transport, chain)) => {
+            chain.into_iter().for_each(|chain| guest.show(chain, &settings));
+            return Some(transport);
+        }
+        Err(error) if error.kind() == std::io::ErrorKind::InvalidData && guest.may_complain() => {
+            warn!("closing: TLS failed: {error}")
+        }
+        Err(error) => debug!("lost: {error}"),
+    }
+    None
+}

@@ -1,0 +1,56 @@
+//! What every connection shares, whichever its front end.
+
+use std::sync::Arc;
+
+use holdline_protocol::error::ErrorCode;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use crate::Config;
+use crate::commit::{Intake, Presence};
+use crate::delivery::Feed;
+use crate::group::Groups;
+use crate::session::Fences;
+
+pub struct Context {
+    pub intake: Intake,
+    pub feed: Arc<Feed>,
+    pub groups: Groups,
+    pub fences: Arc<Fences>,
+    /// Tells supervisors' sessions to look at their workers' orders.
+    pub orders_given: watch::Sender<()>,
+    pub stopping: CancellationToken,
+}
+
+impl Context {
+    pub fn new(intake: Intake, feed: Arc<Feed>, config: &Config) -> Self {
+        let stopping = CancellationToken::new();
+        let groups = Groups::new(
+            intake.clone(),
+            feed.clone(),
+            stopping.clone(),
+            config.shared_waiting_bytes(),
+        );
+        Self {
+            intake,
+            feed,
+            groups,
+            fences: Arc::default(),
+            orders_given: watch::Sender::new(()),
+            stopping,
+        }
+    }
+
+    pub fn presence(&self) -> impl Presence + use<> {
+        let fences = self.fences.clone();
+        move |client| fences.is_connected(client)
+    }
+
+    pub async fn unless_stopping<T>(&self, work: impl Future<Output = T>) -> Result<T, ErrorCode> {
+        self.stopping.run_until_cancelled(work).await.ok_or_else(|| self.reason_to_stop())
+    }
+
+    pub fn reason_to_stop(&self) -> ErrorCode {
+        if self.intake.has_failed() { ErrorCode::STORAGE_FAILED } else { ErrorCode::SHUTTING_DOWN }
+    }
+}

@@ -1,0 +1,81 @@
+//! One connection's way through the door.
+
+use std::sync::Arc;
+
+use holdline_protocol::error::{ErrorCode, ProtocolError};
+use holdline_protocol::login::Token;
+use holdline_transport::tls::Chain;
+use tokio::time::sleep;
+
+use super::{Door, Source};
+use crate::access::{Caller, Digest, Proof, Tls};
+use crate::limits::FAILED_LOGIN_PAUSE;
+use crate::memory::Payer;
+
+/// A connection's place among the strangers or the logins, until it is dropped.
+pub struct Guest {
+    pub door: Arc<Door>,
+    pub payer: Payer,
+    serial: u64,
+    source: Source,
+    /// For a login without a token.
+    certificate: Proof,
+}
+
+impl Guest {
+    pub(super) fn new(door: Arc<Door>, serial: u64, source: Source, payer: Payer) -> Self {
+        Self { door, payer, serial, source, certificate: Proof::None }
+    }
+
+    /// Notes the certificate that a handshake under `tls` has verified.
+    pub fn show(&mut self, chain: Chain, tls: &Tls) {
+        self.certificate = Proof::Certificate((chain, tls.client_ca).into());
+    }
+
+    /// A source that is past its failed logins waits for each answer, right or wrong. That slows
+    /// guessing, and does not lock out a good client that shares its address with a bad one.
+    pub async fn log_in(&self, token: Option<&Token>) -> Result<Caller, ProtocolError> {
+        let is_suspect = self.pause_if_suspect().await;
+        let proof = token.map_or_else(
+            || self.certificate.clone(),
+            |token| Proof::Token(Digest::of(token.reveal())),
+        );
+        match self.door.log_in(self.serial, self.source, proof, &self.payer.dismissal) {
+            Ok(account) => {
+                Ok(Caller { account, limits: self.door.limits.clone(), payer: self.payer.clone() })
+            }
+            Err(error) if error.code == ErrorCode::LOGIN_FAILED => {
+                self.door.hall().failures.note(self.source);
+                Err(if is_suspect {
+                    ErrorCode::TOO_MANY_FAILED_LOGINS.because(error.detail)
+                } else {
+                    error
+                })
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Whether to log what has gone wrong, since clients must not be able to flood the log.
+    pub fn may_complain(&self) -> bool {
+        self.door.hall().failures.may_complain()
+    }
+
+    async fn pause_if_suspect(&self) -> bool {
+        let is_suspect = {
+            let hall = self.door.hall();
+            hall.failures.of(self.source) >= self.door.limits.failed_logins
+                && !hall.logins.contains_key(&self.serial)
+        };
+        if is_suspect {
+            Box::pin(sleep(FAILED_LOGIN_PAUSE)).await;
+        }
+        is_suspect
+    }
+}
+
+impl Drop for Guest {
+    fn drop(&mut self) {
+        self.door.leave(self.serial, self.source);
+    }
+}

@@ -1,0 +1,225 @@
+//! `GET /v1/events`: a subscriber as Server-Sent Events.
+
+use std::convert::Infallible;
+use std::io::Write;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::extract::Request;
+use axum::http::header::{CACHE_CONTROL, CONNECTION, CONTENT_TYPE, HeaderName};
+use axum::http::request::Parts;
+use axum::response::{IntoResponse, Response};
+use futures_util::stream;
+use holdline_protocol::batch::{Batch, Bookmark};
+use holdline_protocol::error::ProtocolError;
+use holdline_protocol::frame::{Deliver, Marks};
+use holdline_protocol::json::JsonEvent;
+use holdline_protocol::position::{Gap, GapCause, Position, Start};
+use holdline_protocol::topic::Filter;
+use serde::Serialize;
+use serde_json::json;
+use tokio::time::timeout;
+
+use super::Visit;
+use super::event_id::EventId;
+use super::refusal::{Refusal, bad_request};
+use super::request::{header, log_in, parameters, unknown_parameter};
+use crate::access::Caller;
+use crate::delivery::{Delivery, Subscription, resolve};
+use crate::memory::Tab;
+
+/// After this much silence the position is sent. That keeps proxies from closing the stream, lets a
+/// page notice a dead link, and keeps a quiet subscriber from falling behind retention.
+const HEARTBEAT: Duration = Duration::from_secs(5);
+
+/// What is written at a time, unless one event is larger.
+const CHUNK_BYTES: usize = 64 * 1024;
+
+/// A browser's pause before it connects again, in milliseconds. It has no jitter of its own.
+const RETRY_MILLIS: std::ops::Range<u32> = 500..1500;
+
+struct Stream {
+    visit: Arc<Visit>,
+    subscription: Subscription,
+    id: EventId,
+    /// A delivery that is partly written.
+    current: Option<(Deliver, Batch, Bookmark)>,
+    out: Vec<u8>,
+    tab: Tab,
+}
+
+pub(super) async fn stream(request: Request) -> Result<Response, Refusal> {
+    let mut out = format!("retry: {}\n\n", fastrand::u32(RETRY_MILLIS)).into_bytes();
+    let body = match Stream::open(request.into_parts().0, out.clone()).await {
+        Ok(opened) => Body::from_stream(stream::unfold(opened, async |mut opened| {
+            Some((Ok::<_, Infallible>(opened.next_chunk().await?), opened))
+        })),
+        // After any status but 200, a browser never tries again.
+        Err(refusal) if refusal.0.code.is_temporary() => {
+            write_event(&mut out, Some("unavailable"), None, &refusal);
+            out.into()
+        }
+        Err(refusal) => return Err(refusal),
+    };
+    let headers = [
+        (CONTENT_TYPE, "text/event-stream"),
+        (CACHE_CONTROL, "no-store"),
+        (CONNECTION, "close"),
+        // Otherwise nginx holds events back until it has a buffer's worth.
+        (HeaderName::from_static("x-accel-buffering"), "no"),
+    ];
+    Ok((headers, body).into_response())
+}
+
+impl Stream {
+    async fn open(mut request: Parts, out: Vec<u8>) -> Result<Self, Refusal> {
+        let (visit, caller) = log_in(&mut request).await?;
+        let (filters, from) = read_query(&request, &caller)?;
+        let last = header(&request, "last-event-id")?.filter(|text| !text.is_empty());
+        let last = last.map(|text| {
+            EventId::parse(text)
+                .ok_or_else(|| bad_request("Last-Event-ID is not an id from this stream"))
+        });
+        let (start, marks) =
+            last.transpose()?.map_or((from, Marks::default()), |id| (id.position.into(), id.marks));
+        // A position never passes the head, so it does not hold a start that is still to come.
+        let since = Some(if let Start::Seq(seq) = from { seq } else { 0 });
+        let filters = filters.into_iter().map(|filter| (filter, since)).collect();
+
+        let (feed, intake, tab) = (&visit.context.feed, &visit.context.intake, caller.payer.tab());
+        let origin = resolve(feed, intake, start).await?;
+        let (subscription, subscribed) =
+            Subscription::open(feed.clone(), intake, caller, origin, marks, filters).await?;
+        let id = EventId { position: subscribed.position, marks: subscribed.marks };
+        let mut stream = Self { visit, subscription, id, current: None, out, tab };
+        match origin.replaced_from() {
+            Some(first) => stream.write_gap(Gap::log_replaced(first)),
+            // With no id yet, a browser that lost the stream now would start again from its `now`.
+            None => stream.write_position(),
+        }
+        Ok(stream)
+    }
+
+    /// `None` ends the stream. A browser then connects again.
+    async fn next_chunk(&mut self) -> Option<Vec<u8>> {
+        // hyper asks for more once the last chunk has nearly gone.
+        self.tab.note_progress();
+        self.fill().await.ok()??;
+        self.subscription.settle_memory(false).ok()?;
+        let current = self.current.iter().map(|(deliver, ..)| &deliver.batch);
+        self.tab.hold_shared(self.out.capacity(), current).ok()?;
+        Some(std::mem::take(&mut self.out))
+    }
+
+    /// Waits for something to write. `None` if the broker is stopping.
+    async fn fill(&mut self) -> Result<Option<()>, ProtocolError> {
+        while self.out.len() < CHUNK_BYTES.min(self.subscription.portion_bytes()) {
+            if self.write_next_event() {
+                continue;
+            }
+            let delivery = if self.out.is_empty() {
+                self.tab.hold(0).and(self.subscription.settle_memory(true))?;
+                let next = timeout(HEARTBEAT, self.subscription.next());
+                let Some(next) = self.visit.context.stopping.run_until_cancelled(next).await else {
+                    return Ok(None);
+                };
+                next.ok().transpose()?
+            } else {
+                self.subscription.next_now()?
+            };
+            match delivery {
+                Some(Delivery::Events(deliver)) => {
+                    let batch = Batch::parse(deliver.batch.clone())?;
+                    self.current = Some((deliver, batch, Bookmark::default()));
+                }
+                Some(Delivery::Gap(gap)) => self.write_gap(gap),
+                Some(Delivery::Passed { .. }) => self.write_position(),
+                None if self.out.is_empty() => self.write_position(),
+                None => break,
+            }
+        }
+        Ok(Some(()))
+    }
+
+    /// Says whether there was one in hand.
+    fn write_next_event(&mut self) -> bool {
+        let Some((deliver, batch, bookmark)) = &mut self.current else { return false };
+        let Some(slot) = batch.next_slot(bookmark) else {
+            self.current = None;
+            return false;
+        };
+        self.id.position =
+            Position { seq: deliver.first_seq + u64::from(slot.offset), ..self.id.position };
+        let event = JsonEvent::new(
+            batch,
+            &slot,
+            self.id.position,
+            deliver.stored_at,
+            deliver.possible_repeat,
+        );
+        write_event(&mut self.out, None, Some(&self.id), &event);
+        true
+    }
+
+    fn write_position(&mut self) {
+        self.id.position = self.subscription.position();
+        let data = json!({ "position": self.id.position.to_string() });
+        write_event(&mut self.out, Some("position"), Some(&self.id), &data);
+    }
+
+    fn write_gap(&mut self, gap: Gap) {
+        let Gap { cause, first, last, is_certain } = gap;
+        let (cause, last) = match cause {
+            GapCause::LogReplaced => ("log_replaced", None),
+            GapCause::Damage => ("damage", Some(last)),
+            _ => {
+                self.id.marks.told_through = self.id.marks.told_through.max(last);
+                ("retention", Some(last))
+            }
+        };
+        self.id.position = self.subscription.position();
+        let data = json!({ "cause": cause, "first": first, "last": last, "certain": is_certain, "message": gap.to_string() });
+        write_event(&mut self.out, Some("gap"), Some(&self.id), &data);
+    }
+}
+
+/// JSON has no line breaks, so the data is one line whatever the payload.
+fn write_event(out: &mut Vec<u8>, kind: Option<&str>, id: Option<&EventId>, data: &impl Serialize) {
+    let mut write = || {
+        kind.map_or(Ok(()), |kind| writeln!(out, "event: {kind}"))?;
+        id.map_or(Ok(()), |id| writeln!(out, "id: {id}"))?;
+        out.write_all(b"data: ")?;
+        serde_json::to_writer(&mut *out, data)?;
+        out.write_all(b"\n\n")
+    };
+    write().expect("a vector grows");
+}
+
+fn read_query(request: &Parts, caller: &Caller) -> Result<(Vec<Filter>, Start), Refusal> {
+    const ADVICE: &str = "give at least one filter, and write # as %23, as in ?filter=orders/%23";
+    let (mut filters, mut from) = (Vec::new(), Start::Now);
+    // A client keeps a bare `#` to itself, and the rest of the filter would match nothing.
+    if request.uri.query().is_some_and(|query| query.ends_with('/') || query.ends_with("filter=")) {
+        return Err(bad_request(ADVICE));
+    }
+    for (name, value) in parameters(request) {
+        // A query turns a bare `+` into a space.
+        match &*name {
+            "filter" => {
+                let levels = value.split('/').map(|level| if level == " " { "+" } else { level });
+                filters.push(caller.parse_filter(Vec::from_iter(levels).join("/"))?);
+            }
+            "from" => {
+                let time = || value.replace(' ', "+").parse::<jiff::Timestamp>().ok();
+                let time =
+                    || time().map(|time| Start::UnixMillis(time.as_millisecond().max(0) as u64));
+                from = Start::from_word(&value).or_else(time).ok_or_else(|| {
+                    bad_request("`from` is start, now, last, a seq, a position, or a time such as 2027-01-31T09:00:00Z")
+                })?;
+            }
+            _ => return Err(unknown_parameter("filter and from")),
+        }
+    }
+    if filters.is_empty() { Err(bad_request(ADVICE)) } else { Ok((filters, from)) }
+}

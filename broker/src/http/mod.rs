@@ -1,0 +1,167 @@
+//! Plain HTTP, for curl, browsers and any language.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | this one | One connection, its routes, and the upgrade to WebSocket |
+//! | `sites` | Which pages may use the broker |
+//! | `request` | A request's login, query and body |
+//! | `publish`, `new_event` | `POST` of one event or of many, and their forms |
+//! | `events`, `event_id` | Server-Sent Events, and resuming them |
+//! | `refusal` | Errors as responses |
+
+mod event_id;
+mod events;
+mod new_event;
+mod publish;
+mod refusal;
+mod request;
+mod sites;
+
+use std::convert::Infallible;
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, LazyLock, Mutex};
+
+use axum::body::HttpBody;
+use axum::extract::Request;
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::{Extension, Router};
+use holdline_protocol::address::WEBSOCKET_PATH;
+use holdline_protocol::error::ErrorCode;
+use holdline_protocol::frame::Id;
+use holdline_protocol::link::Transport;
+use holdline_transport::websocket::{self, WebSocket};
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use tokio::io::AsyncWriteExt;
+use tokio::time::timeout;
+use tracing::debug;
+
+use self::refusal::{Refusal, bad_request};
+use crate::context::Context;
+use crate::door::Guest;
+use crate::limits::{FAREWELL_TIMEOUT, HTTP_IDLE_TIMEOUT};
+use crate::listener::Kind;
+use crate::memory::Tab;
+use crate::session::log_closing;
+
+static ROUTES: LazyLock<TowerToHyperService<Router>> = LazyLock::new(|| {
+    let routes = Router::new()
+        .route("/v1/topics/{*topic}", post(publish::one))
+        .route("/v1/events", get(events::stream).post(publish::many))
+        .route(WEBSOCKET_PATH, get(upgrade))
+        .fallback(async || wrong_route(StatusCode::NOT_FOUND))
+        .method_not_allowed_fallback(async || wrong_route(StatusCode::METHOD_NOT_ALLOWED));
+    // This builds each handler once, and not for each request.
+    TowerToHyperService::new(routes.with_state(()))
+});
+
+/// One connection, as its requests see it.
+struct Visit {
+    guest: Arc<Guest>,
+    kind: Kind,
+    context: Arc<Context>,
+    /// Its name at the gate.
+    id: Id,
+    /// For the last response, which its client may never read.
+    tab: Mutex<Tab>,
+    is_upgrading: AtomicBool,
+}
+
+/// Serves requests until the connection ends, or becomes the WebSocket that this returns.
+pub async fn serve(
+    transport: Box<dyn Transport>,
+    guest: Arc<Guest>,
+    kind: Kind,
+    context: Arc<Context>,
+) -> Option<Box<dyn Transport>> {
+    let (id, tab) = (Id::random(), guest.payer.tab().into());
+    let visit = Arc::new(Visit { guest, kind, context, id, tab, is_upgrading: false.into() });
+    let Visit { guest, context, .. } = &*visit;
+    let mut connection = http1::Builder::new()
+        .timer(TokioTimer::new())
+        .header_read_timeout(HTTP_IDLE_TIMEOUT.max(guest.door.limits.login_timeout))
+        .max_buf_size(guest.door.limits.login_size)
+        .serve_connection(
+            TokioIo::new(transport),
+            service_fn(|request| Box::pin(answer(visit.clone(), request))),
+        );
+
+    let (mut stopping, mut is_stopping) = (pin!(context.stopping.cancelled()), false);
+    let serving = poll_fn(|task| {
+        if !is_stopping && stopping.as_mut().poll(task).is_ready() {
+            is_stopping = true;
+            std::pin::Pin::new(&mut connection).graceful_shutdown();
+        }
+        connection.poll_without_shutdown(task)
+    });
+    let ended = guest.payer.dismissal.ends(serving).await;
+    let ended = ended.inspect_err(|reason| log_closing(&(*reason).into(), guest)).ok()?;
+    let parts = connection.into_parts();
+    let mut transport = parts.io.into_inner();
+    match ended {
+        // A client must wait for the answer before it sends frames.
+        Ok(()) if visit.is_upgrading.load(Ordering::Relaxed) && parts.read_buf.is_empty() => {
+            return Some(Box::new(WebSocket::server(transport)));
+        }
+        Ok(()) => debug!("closed"),
+        Err(error) => debug!("lost: {error}"),
+    }
+    // Closing with a refused body unread would reset the connection, and destroy the answer.
+    let farewell = async {
+        transport.shutdown().await?;
+        tokio::io::copy(&mut transport, &mut tokio::io::sink()).await
+    };
+    let farewell = guest.payer.dismissal.ends(timeout(FAREWELL_TIMEOUT, farewell));
+    context.stopping.run_until_cancelled(farewell).await;
+    None
+}
+
+async fn answer(visit: Arc<Visit>, mut request: Request<Incoming>) -> Result<Response, Infallible> {
+    let mut response = match sites::check(&visit, &request) {
+        Ok(site) => {
+            let mut response = match sites::preflight(&request) {
+                Some(response) => response,
+                None => {
+                    request.extensions_mut().insert(visit.clone());
+                    ROUTES.call(request).await?
+                }
+            };
+            site.into_iter().for_each(|site| sites::allow(site, &mut response));
+            response
+        }
+        Err(error) => Refusal::from(error).into_response(),
+    };
+    if let Some(Refusal(error)) = response.extensions_mut().remove()
+        && refusal::concerns_operator(&error)
+    {
+        log_closing(&error, &visit.guest);
+    }
+    let mut tab = visit.tab.lock().unwrap();
+    tab.note_progress();
+    // If this fails, the connection is dismissed.
+    let _ = tab.hold(response.body().size_hint().lower() as usize);
+    Ok(response)
+}
+
+/// The client logs in with its first frame, as on any other transport.
+async fn upgrade(
+    Extension(visit): Extension<Arc<Visit>>,
+    request: Request,
+) -> Result<Response, Refusal> {
+    let response = websocket::answer(&request).map_err(bad_request)?;
+    visit.is_upgrading.store(true, Ordering::Relaxed);
+    Ok(response)
+}
+
+fn wrong_route(status: StatusCode) -> Response {
+    let routes =
+        "there are POST /v1/topics/TOPIC, POST /v1/events and GET /v1/events?filter=FILTER";
+    (status, Refusal(ErrorCode::BAD_REQUEST.because(routes))).into_response()
+}

@@ -1,0 +1,85 @@
+//! Errors as responses.
+
+use std::fmt::Display;
+
+use axum::http::header::{
+    CONNECTION, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE, X_CONTENT_TYPE_OPTIONS,
+};
+use axum::http::{HeaderValue, StatusCode};
+use axum::response::{IntoResponse, Response};
+use holdline_protocol::error::{ErrorCode, ProtocolError};
+use serde::{Serialize, Serializer};
+
+/// It is written as `{"code": 306, "error": "…"}`.
+#[derive(Clone)]
+pub(super) struct Refusal(pub ProtocolError);
+
+impl<Error: Into<ProtocolError>> From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        Self(error.into())
+    }
+}
+
+pub(super) fn bad_request(detail: impl Display) -> Refusal {
+    ErrorCode::BAD_REQUEST.because(detail).into()
+}
+
+/// Whether it is about who gets in, and not about one request.
+pub(super) fn concerns_operator(error: &ProtocolError) -> bool {
+    matches!(
+        error.code,
+        ErrorCode::LOGIN_FAILED
+            | ErrorCode::TOO_MANY_FAILED_LOGINS
+            | ErrorCode::FORBIDDEN_ORIGIN
+            | ErrorCode::TOO_MANY_CONNECTIONS
+    )
+}
+
+pub(super) fn json(status: StatusCode, value: &impl Serialize) -> Response {
+    let mut body = serde_json::to_vec(value).expect("answers are plain data");
+    body.push(b'\n');
+    let mut response = Response::new(body.into());
+    *response.status_mut() = status;
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    response
+}
+
+impl Serialize for Refusal {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serde_json::json!({ "code": self.0.code, "error": self.0.to_string() })
+            .serialize(serializer)
+    }
+}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        let status = match self.0.code {
+            ErrorCode::LOGIN_FAILED => StatusCode::UNAUTHORIZED,
+            ErrorCode::TOO_MANY_FAILED_LOGINS => StatusCode::TOO_MANY_REQUESTS,
+            ErrorCode::FORBIDDEN_ORIGIN
+            | ErrorCode::FORBIDDEN_TOPIC
+            | ErrorCode::FORBIDDEN_FILTER
+            | ErrorCode::RESERVED_TOPIC => StatusCode::FORBIDDEN,
+            ErrorCode::EVENT_TOO_LARGE | ErrorCode::FRAME_TOO_LARGE => {
+                StatusCode::PAYLOAD_TOO_LARGE
+            }
+            ErrorCode::TOO_MANY_RETAINED => StatusCode::INSUFFICIENT_STORAGE,
+            ErrorCode::TIMED_OUT => StatusCode::REQUEST_TIMEOUT,
+            code if code.is_temporary() => StatusCode::SERVICE_UNAVAILABLE,
+            _ => StatusCode::BAD_REQUEST,
+        };
+        let mut response = json(status, &self);
+        // The text may quote the request, and a browser must not take it for a page.
+        let headers = [
+            (true, X_CONTENT_TYPE_OPTIONS, "nosniff"),
+            (status == StatusCode::UNAUTHORIZED, WWW_AUTHENTICATE, "Bearer"),
+            (status == StatusCode::SERVICE_UNAVAILABLE, RETRY_AFTER, "1"),
+            (concerns_operator(&self.0), CONNECTION, "close"),
+        ];
+        for (_, name, value) in headers.into_iter().filter(|(applies, ..)| *applies) {
+            response.headers_mut().insert(name, HeaderValue::from_static(value));
+        }
+        response.extensions_mut().insert(self);
+        response
+    }
+}

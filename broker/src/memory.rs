@@ -1,0 +1,254 @@
+//! One budget for the memory that clients make the broker hold: frames on their way in and out,
+//! filters, and groups' events.
+//!
+//! Nothing waits for it, since a client that stalls would then stall the rest. Past half of it,
+//! subscribers and groups take less at a time. Past all of it, the holder that has gone longest
+//! without progress is disconnected, and so resumes with nothing held and nothing lost. The very
+//! oldest are spared, or large frames on slow links could cut each other off for ever.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+
+use bytes::Bytes;
+use hashbrown::HashMap;
+use holdline_protocol::error::ErrorCode;
+
+use crate::dismissal::Dismissal;
+use crate::limits::UNCOUNTED_BYTES;
+
+pub struct Memory {
+    limit: usize,
+    is_short: AtomicBool,
+    book: Mutex<Book>,
+}
+
+/// Where some bytes lie, and how many they are.
+type Piece = (usize, usize);
+
+#[derive(Default)]
+struct Book {
+    /// By their last progress, oldest first.
+    holdings: BTreeMap<u64, Holding>,
+    next_serial: u64,
+    /// How many holdings have each piece. One event for a thousand subscribers counts once.
+    pieces: HashMap<Piece, u32>,
+    total: usize,
+    /// What holders that are dismissed have yet to let go of.
+    leaving: usize,
+}
+
+struct Holding {
+    own: usize,
+    pieces: Vec<Piece>,
+    dismissal: Arc<Dismissal>,
+}
+
+/// One connection or group, as the budget sees it.
+#[derive(Clone)]
+pub struct Payer {
+    memory: Arc<Memory>,
+    pub dismissal: Arc<Dismissal>,
+}
+
+/// What one part of a payer holds. Dropping it gives that back.
+pub struct Tab {
+    pub payer: Payer,
+    /// Its holding, and the size of that.
+    entry: Option<(u64, usize)>,
+    has_progressed: bool,
+}
+
+impl Memory {
+    pub fn new(limit: usize) -> Arc<Self> {
+        Arc::new(Self { limit, is_short: false.into(), book: Mutex::default() })
+    }
+
+    pub fn payer(self: &Arc<Self>) -> Payer {
+        Payer { memory: self.clone(), dismissal: Arc::default() }
+    }
+}
+
+impl Payer {
+    pub fn tab(&self) -> Tab {
+        Tab { payer: self.clone(), entry: None, has_progressed: false }
+    }
+
+    /// A new payer of the same budget.
+    pub fn another(&self) -> Self {
+        self.memory.payer()
+    }
+
+    /// Whether to hold as little as will do.
+    pub fn is_short(&self) -> bool {
+        self.memory.is_short.load(Ordering::Relaxed)
+    }
+}
+
+impl Tab {
+    /// What it held has gone on its way, so whatever it holds next is new.
+    pub fn note_progress(&mut self) {
+        self.has_progressed = true;
+    }
+
+    pub fn hold(&mut self, bytes: usize) -> Result<(), ErrorCode> {
+        self.hold_shared(bytes, [].into_iter())
+    }
+
+    /// States all that it now holds. An error means that its payer is dismissed.
+    pub fn hold_shared<'a>(
+        &mut self,
+        mut own: usize,
+        shared: impl Iterator<Item = &'a Bytes>,
+    ) -> Result<(), ErrorCode> {
+        let mut pieces = Vec::new();
+        for bytes in shared {
+            match bytes.len() {
+                small @ ..UNCOUNTED_BYTES => own += small,
+                large => pieces.push((bytes.as_ptr().addr(), large)),
+            }
+        }
+        let holding = (own > UNCOUNTED_BYTES || !pieces.is_empty()).then(|| Holding {
+            own,
+            pieces,
+            dismissal: self.payer.dismissal.clone(),
+        });
+        let size = holding.as_ref().map(Holding::size);
+        if size != self.entry.map(|(_, size)| size) || (size.is_some() && self.has_progressed) {
+            self.replace(holding);
+        }
+        self.payer.dismissal.reason().map_or(Ok(()), Err)
+    }
+
+    fn replace(&mut self, holding: Option<Holding>) {
+        let Memory { limit, is_short, book } = &*self.payer.memory;
+        let (book, old) = (&mut *book.lock().unwrap(), self.entry.take());
+        if let Some((serial, size)) = old
+            && book.remove(serial).is_none()
+        {
+            book.leaving -= size;
+        }
+        if let Some(holding) = holding {
+            let kept = old.filter(|_| !self.has_progressed).map(|(serial, _)| serial);
+            let (serial, size) = (kept.unwrap_or(book.next_serial), holding.size());
+            (self.entry, self.has_progressed) = (Some((serial, size)), false);
+            book.next_serial += 1;
+            book.insert(serial, holding);
+            // Those that are dismissed must first get their turn to run.
+            let has_grown = old.is_none_or(|(_, before)| size > before);
+            if self.payer.dismissal.reason().is_some()
+                || (has_grown && book.total > *limit && book.leaving > limit / 4)
+            {
+                book.dismiss(serial);
+            }
+            while book.total > *limit {
+                book.dismiss(book.victim(limit / 4));
+            }
+        }
+        is_short.store(book.total > limit / 2, Ordering::Relaxed);
+    }
+}
+
+impl Drop for Tab {
+    fn drop(&mut self) {
+        if self.entry.is_some() {
+            self.replace(None);
+        }
+    }
+}
+
+impl Holding {
+    fn size(&self) -> usize {
+        self.own + self.pieces.iter().map(|(_, length)| length).sum::<usize>()
+    }
+}
+
+impl Book {
+    fn insert(&mut self, serial: u64, holding: Holding) {
+        self.total += holding.own;
+        for piece in &holding.pieces {
+            let holders = self.pieces.entry(*piece).or_default();
+            self.total += if *holders == 0 { piece.1 } else { 0 };
+            *holders += 1;
+        }
+        self.holdings.insert(serial, holding);
+    }
+
+    fn remove(&mut self, serial: u64) -> Option<Holding> {
+        let holding = self.holdings.remove(&serial)?;
+        self.total -= holding.own;
+        for piece in &holding.pieces {
+            let holders = self.pieces.get_mut(piece).expect("each piece of a holding is counted");
+            *holders -= 1;
+            if *holders == 0 {
+                self.pieces.remove(piece);
+                self.total -= piece.1;
+            }
+        }
+        Some(holding)
+    }
+
+    fn dismiss(&mut self, serial: u64) {
+        let holding = self.remove(serial).expect("it is in the book");
+        self.leaving += holding.size();
+        holding.dismissal.give(ErrorCode::OUT_OF_MEMORY);
+    }
+
+    /// The oldest holding that does not fit among those that are spared.
+    fn victim(&self, mut spared_bytes: usize) -> u64 {
+        let mut is_spared = |holding: &Holding| {
+            spared_bytes.checked_sub(holding.size()).map(|left| spared_bytes = left).is_some()
+        };
+        let found = self.holdings.iter().find(|(_, holding)| !is_spared(holding));
+        *found.expect("they hold more than is spared").0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MIB: usize = 1 << 20;
+
+    fn holder(memory: &Arc<Memory>, bytes: usize) -> Tab {
+        let mut tab = memory.payer().tab();
+        let _ = tab.hold(bytes);
+        tab
+    }
+
+    fn dismissed(tabs: &[Tab]) -> Vec<usize> {
+        (0..tabs.len()).filter(|index| tabs[*index].payer.dismissal.reason().is_some()).collect()
+    }
+
+    #[test]
+    fn the_longest_stalled_goes_but_the_very_oldest_may_finish() {
+        let memory = Memory::new(8 * MIB);
+        let mut tabs = Vec::from_iter((0..8).map(|_| holder(&memory, MIB)));
+        tabs[2].note_progress();
+        tabs[2].hold(MIB).unwrap();
+        tabs.push(holder(&memory, MIB));
+        assert_eq!(dismissed(&tabs), [3]);
+        assert_eq!(tabs[3].hold(2 * MIB), Err(ErrorCode::OUT_OF_MEMORY));
+        assert_eq!(dismissed(&tabs), [3]);
+
+        assert!(memory.payer().is_short());
+        drop(tabs);
+        let book = memory.book.lock().unwrap();
+        assert_eq!((book.total, book.leaving, memory.payer().is_short()), (0, 0, false));
+    }
+
+    #[test]
+    fn newcomers_are_refused_until_those_that_were_dismissed_have_gone() {
+        let memory = Memory::new(8 * MIB);
+        let tabs = Vec::from_iter((0..13).map(|_| holder(&memory, MIB)));
+        assert_eq!(dismissed(&tabs), [2, 3, 4, 11, 12]);
+    }
+
+    #[test]
+    fn one_event_for_many_subscribers_counts_once() {
+        let (memory, event) = (Memory::new(8 * MIB), Bytes::from(vec![0; 3 * MIB]));
+        let mut tabs = Vec::from_iter((0..1000).map(|_| memory.payer().tab()));
+        tabs.iter_mut().for_each(|tab| tab.hold_shared(0, [&event].into_iter()).unwrap());
+        assert_eq!(memory.book.lock().unwrap().total, 3 * MIB);
+    }
+}
