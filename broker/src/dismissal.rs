@@ -7,7 +7,8 @@ use std::task::Poll;
 use futures_util::task::AtomicWaker;
 use holdline_protocol::error::ErrorCode;
 
-/// Tells one task that it must end, and why. Each wake of a session looks at it, so it takes no lock.
+/// Tells one task that it must end, and why. Each wake of a session looks at it, so it takes no
+/// lock.
 #[derive(Default)]
 pub struct Dismissal {
     reason: OnceLock<ErrorCode>,

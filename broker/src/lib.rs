@@ -25,7 +25,8 @@
 //! | `retention` | Gives up old events, and cleans the files |
 //!
 //! `broker` starts and stops them, and `context` is what connections share. `config`, `limits`,
-//! `memory` and `dismissal` bound them, and `check` works on a log without them. `command` is the binary.
+//! `memory` and `dismissal` bound them, and `check` works on a log without them. `command` is the
+//! binary.
 
 mod access;
 mod broker;

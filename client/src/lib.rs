@@ -22,8 +22,8 @@
 //!
 //! Each client is a handle and a task on the current Tokio runtime. The task owns the socket.
 //!
-//! The URL chooses the transport. `tls://` needs the `tls` feature, `ws://` the `websocket` feature,
-//! and `wss://` both.
+//! The URL chooses the transport. `tls://` needs the `tls` feature, `ws://` the `websocket`
+//! feature, and `wss://` both.
 //!
 //! | Module | Job |
 //! |---|---|

@@ -19,8 +19,8 @@ const MAX_READ_BYTES: usize = 512 * 1024;
 /// As many as a broker's commit lets go of at once, and then some: 12 MiB.
 const MAX_SPARE_BLOCKS: usize = 24;
 
-/// One small batch keeps its whole block, so a broker uses no more than this: 128 MiB, which is more
-/// than its tail and its intake hold in full ones. Past that, connections make small reads.
+/// One small batch keeps its whole block, so a broker uses no more than this: 128 MiB, which is
+/// more than its tail and its intake hold in full ones. Past that, connections make small reads.
 const MAX_RATIONED_BLOCKS: usize = 256;
 
 static RATIONED_BLOCKS: AtomicUsize = AtomicUsize::new(0);

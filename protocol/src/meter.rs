@@ -1,7 +1,7 @@
 //! Counts a connection's bytes where they arrive, beneath TLS and WebSocket.
 //!
-//! TLS gives nothing out until a record is whole, which on a very slow link would look like silence.
-//! And a broker bounds what a stranger may send, whichever layer is reading it.
+//! TLS gives nothing out until a record is whole, which on a very slow link would look like
+//! silence. And a broker bounds what a stranger may send, whichever layer is reading it.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;

@@ -70,7 +70,8 @@ pub fn unused_url() -> String {
     transport::url_for(unused_port())
 }
 
-/// A loopback port that nothing listens on, and that no other test will take while a broker is down.
+/// A loopback port that nothing listens on, and that no other test will take while a broker is
+/// down.
 ///
 /// Port 0 could not promise that. These ports lie below the range that the system hands out.
 pub fn unused_port() -> u16 {
@@ -95,5 +96,6 @@ pub fn unused_port() -> u16 {
 #[doc = include_str!("../../README.md")]
 #[doc = include_str!("../../docs/clients.md")]
 #[doc = include_str!("../../docs/commands.md")]
+#[doc = include_str!("../../docs/security.md")]
 #[doc = include_str!("../../docs/workers.md")]
 struct Manual;

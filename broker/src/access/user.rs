@@ -96,8 +96,8 @@ impl FromStr for Rule {
     }
 }
 
-/// A SHA-256 hash, written as `sha256:` and 64 hex digits. A token is 256 random bits, so it needs no
-/// slower one.
+/// A SHA-256 hash, written as `sha256:` and 64 hex digits. A token is 256 random bits, so it needs
+/// no slower one.
 #[derive(Clone, Copy, Debug, Eq)]
 pub struct Digest(pub(super) [u8; 32]);
 

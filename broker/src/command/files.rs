@@ -7,8 +7,8 @@ use std::path::Path;
 use anyhow::Context;
 use tempfile::NamedTempFile;
 
-/// Creates or replaces the file in one step. A new one is private to its owner. One that is replaced
-/// keeps its owner and mode, so that the broker can still read what root has edited.
+/// Creates or replaces the file in one step. A new one is private to its owner. One that is
+/// replaced keeps its owner and mode, so that the broker can still read what root has edited.
 pub fn write(path: &Path, contents: &str) -> anyhow::Result<()> {
     let replace = || {
         let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;

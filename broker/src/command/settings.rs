@@ -15,11 +15,13 @@ const DEFAULT_DATA: &str = "./holdline-data";
 
 #[derive(Clone, clap::Args)]
 pub struct Flags {
-    /// A TOML file with these settings, users and retention rules; flags override it [default: ./holdline.toml, if it exists]
+    /// A TOML file with these settings, users and retention rules; flags override it [default:
+    /// ./holdline.toml, if it exists]
     #[arg(long, value_name = "FILE", env = "HOLDLINE_CONFIG", global = true)]
     config: Option<PathBuf>,
 
-    /// Where to listen, by tcp, tls, unix, http or https; may be repeated [default: tcp://127.0.0.1:7420 and http://127.0.0.1:7421]
+    /// Where to listen, by tcp, tls, unix, http or https; may be repeated [default:
+    /// tcp://127.0.0.1:7420 and http://127.0.0.1:7421]
     #[arg(long, value_name = "URL", env = "HOLDLINE_LISTEN", value_delimiter = ',')]
     listen: Vec<String>,
 

@@ -26,7 +26,8 @@ pub(super) fn check_manage(
         .because(format_args!("only its owner or an admin manages {name}")))
 }
 
-/// Whether the caller may hold the name or run its worker. Not even an admin may, if it is another's.
+/// Whether the caller may hold the name or run its worker. Not even an admin may, if it is
+/// another's.
 pub(super) fn check_use(log: &Log, caller: &Caller, name: &Name) -> Result<(), ProtocolError> {
     let (state, Caller { account, limits, .. }) = (log.state(), caller);
     let Some(user) = account.user() else { return Ok(()) };

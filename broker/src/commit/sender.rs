@@ -49,8 +49,8 @@ impl Sender {
         self.held_up_by.lock().unwrap().clone().unwrap_or(otherwise)
     }
 
-    /// Checks a batch. The future waits for its turn, and gives it with the room that it takes until
-    /// it is durable. That includes some of `own_room`, which has this size.
+    /// Checks a batch. The future waits for its turn, and gives it with the room that it takes
+    /// until it is durable. That includes some of `own_room`, which has this size.
     pub(super) fn prepare<'a>(
         &'a self,
         publisher: Id,
@@ -67,7 +67,8 @@ impl Sender {
                 Some((room, size)) => Some(take(room, size, bytes).await),
                 None => None,
             };
-            // These come before the shared room, so that a publisher that must wait holds up no other.
+            // These come before the shared room, so that a publisher that must wait holds up no
+            // other.
             if let Some(wait) = caller.account.pace(&batch) {
                 *held_up_by.lock().unwrap() = Some(Delay::RateLimit);
                 wait.await;

@@ -167,8 +167,9 @@ fn source_of(address: IpAddr) -> IpAddr {
 }
 
 impl Reloader {
-    /// Takes all of `access`, or none of it. A connection ends only if its login is gone or its user
-    /// has lost a right; its client then logs in again. It blocks while it goes through the users.
+    /// Takes all of `access`, or none of it. A connection ends only if its login is gone or its
+    /// user has lost a right; its client then logs in again. It blocks while it goes through the
+    /// users.
     pub fn reload(&self, access: Access) -> Result<(), Error> {
         let (door, _turn) = (&self.0, self.0.reloading.lock().unwrap());
         let old = door.directory();

@@ -91,7 +91,8 @@ impl Publishers {
     }
 
     /// Those without an outbox that have been idle for a day go first. Next are those of users with
-    /// over a tenth of the table, so that one cannot push out the others'; and then the longest idle.
+    /// over a tenth of the table, so that one cannot push out the others'; and then the longest
+    /// idle.
     pub fn thin(&mut self, kept: usize, now: u64) {
         let Some(going) = self.len().checked_sub(kept).filter(|_| kept > 0) else { return };
         let mut counts = HashMap::<_, usize>::new();

@@ -121,7 +121,8 @@ struct Progress {
     is_scheduled: bool,
     /// Reports that fell due since a byte last arrived.
     silent_reports: u32,
-    /// Bytes have arrived since the broker last spoke. Beneath TLS, they may not show as a frame yet.
+    /// Bytes have arrived since the broker last spoke. Beneath TLS, they may not show as a frame
+    /// yet.
     has_news: bool,
 }
 

@@ -100,7 +100,8 @@ impl Subscriber {
         self.agreement(|agreed| agreed.began_after).await
     }
 
-    /// Adds a filter, which gets every matching event that is published after this returns.
+    /// Adds a filter, which gets every matching event that is published after this returns. One
+    /// that the broker's rules or limits refuse ends the subscriber, as it would at the start.
     ///
     /// Cancel safety: if the call is cancelled or its deadline passes, the filter is added all the
     /// same, from the moment that the broker hears of it.

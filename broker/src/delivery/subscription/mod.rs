@@ -1,4 +1,5 @@
-//! A position in the log, plus filters. `wants` changes the filters, and `holding` counts its memory.
+//! A position in the log, plus filters. `wants` changes the filters, and `holding` counts its
+//! memory.
 
 mod holding;
 mod wants;
