@@ -68,7 +68,7 @@ impl Broker {
         }
         let feed = Arc::new(Feed::new(&self.log, self.config.clock));
         let (intake, committer) = Committer::start(self.log, feed.clone(), self.config.clone());
-        let context = Arc::new(Context::new(intake, feed, &self.config));
+        let context = Arc::new(Context::new(self.door.clone(), intake, feed, &self.config));
         let mut arrivals = stream::select_all(listeners.into_iter().map(|listener| {
             info!("listening on {}", listener.url());
             Box::pin(listener.arrivals())
@@ -91,6 +91,7 @@ impl Broker {
                         error!(%error, "a session ended in a panic");
                     }
                 }
+                () = self.door.has_new_users.notified() => context.intake.warn_of_strays(self.door.directory()),
                 _ = ticks.tick() => self.door.tick(),
                 Some(arrival) = arrivals.next(), if sessions.len() < capacity => {
                     let span = info_span!("client", peer = arrival.peer.map(field::display), user = field::Empty);

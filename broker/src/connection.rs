@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use holdline_protocol::error::ErrorCode;
 use holdline_protocol::link::Transport;
 use holdline_protocol::meter::Meter;
 use holdline_transport::tls;
-use tracing::{debug, warn};
+use tracing::debug;
 
 use crate::context::Context;
 use crate::door::Guest;
@@ -22,7 +23,7 @@ pub async fn run(arrival: Arrival, mut guest: Guest, context: Arc<Context>) {
     }
     let guest = Arc::new(guest);
     if arrival.kind.scheme.is_web {
-        // hyper bounds the head of each request, and can say so.
+        // hyper bounds the head of a request, and can say so; and a stranger gets only one.
         meter.allow(Meter::UNLIMITED);
         let serving = http::serve(transport, guest.clone(), arrival.kind, context.clone());
         let Some(websocket) = Box::pin(serving).await else { return };
@@ -45,8 +46,8 @@ async fn secure(
             chain.into_iter().for_each(|chain| guest.show(chain, &settings));
             return Some(transport);
         }
-        Err(error) if error.kind() == std::io::ErrorKind::InvalidData && guest.may_complain() => {
-            warn!("closing: TLS failed: {error}")
+        Err(error) if error.kind() == std::io::ErrorKind::InvalidData => {
+            guest.log_closing(&ErrorCode::TLS_FAILED.because(error))
         }
         Err(error) => debug!("lost: {error}"),
     }

@@ -9,10 +9,12 @@ use tokio_util::sync::CancellationToken;
 use crate::Config;
 use crate::commit::{Intake, Presence};
 use crate::delivery::Feed;
+use crate::door::Door;
 use crate::group::Groups;
 use crate::session::Fences;
 
 pub struct Context {
+    pub door: Arc<Door>,
     pub intake: Intake,
     pub feed: Arc<Feed>,
     pub groups: Groups,
@@ -23,7 +25,7 @@ pub struct Context {
 }
 
 impl Context {
-    pub fn new(intake: Intake, feed: Arc<Feed>, config: &Config) -> Self {
+    pub fn new(door: Arc<Door>, intake: Intake, feed: Arc<Feed>, config: &Config) -> Self {
         let stopping = CancellationToken::new();
         let groups = Groups::new(
             intake.clone(),
@@ -32,6 +34,7 @@ impl Context {
             config.shared_waiting_bytes(),
         );
         Self {
+            door,
             intake,
             feed,
             groups,

@@ -2,12 +2,15 @@
 //! filters, and groups' events.
 //!
 //! Nothing waits for it, since a client that stalls would then stall the rest. Past half of it,
-//! subscribers and groups take less at a time. Past all of it, the holder that has gone longest
-//! without progress is disconnected, and so resumes with nothing held and nothing lost. The very
-//! oldest are spared, or large frames on slow links could cut each other off for ever.
+//! subscribers and groups take less at a time. Past all of it, holders are disconnected, and so
+//! resume with nothing held and nothing lost: those of the user that holds the most, and of them
+//! the longest without progress. The very oldest are spared, or large frames on slow links could
+//! cut each other off for ever.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
@@ -41,6 +44,7 @@ struct Book {
 struct Holding {
     own: usize,
     pieces: Vec<Piece>,
+    party: u64,
     dismissal: Arc<Dismissal>,
 }
 
@@ -48,6 +52,8 @@ struct Holding {
 #[derive(Clone)]
 pub struct Payer {
     memory: Arc<Memory>,
+    /// The same for all that are judged together.
+    party: Arc<AtomicU64>,
     pub dismissal: Arc<Dismissal>,
 }
 
@@ -65,7 +71,7 @@ impl Memory {
     }
 
     pub fn payer(self: &Arc<Self>) -> Payer {
-        Payer { memory: self.clone(), dismissal: Arc::default() }
+        Payer { memory: self.clone(), party: Arc::default(), dismissal: Arc::default() }
     }
 }
 
@@ -74,9 +80,15 @@ impl Payer {
         Tab { payer: self.clone(), entry: None, has_progressed: false }
     }
 
-    /// A new payer of the same budget.
+    /// Puts it with the others of this user, or of this address.
+    pub fn join(&self, party: impl Hash) {
+        self.party
+            .store(BuildHasherDefault::<DefaultHasher>::new().hash_one(party), Ordering::Relaxed);
+    }
+
+    /// A new payer of the same party.
     pub fn another(&self) -> Self {
-        self.memory.payer()
+        Self { dismissal: Arc::default(), ..self.clone() }
     }
 
     /// Whether to hold as little as will do.
@@ -111,6 +123,7 @@ impl Tab {
         let holding = (own > UNCOUNTED_BYTES || !pieces.is_empty()).then(|| Holding {
             own,
             pieces,
+            party: self.payer.party.load(Ordering::Relaxed),
             dismissal: self.payer.dismissal.clone(),
         });
         let size = holding.as_ref().map(Holding::size);
@@ -141,8 +154,8 @@ impl Tab {
             {
                 book.dismiss(serial);
             }
-            while book.total > *limit {
-                book.dismiss(book.victim(limit / 4));
+            if book.total > *limit {
+                book.shed(*limit);
             }
         }
         is_short.store(book.total > limit / 2, Ordering::Relaxed);
@@ -194,13 +207,30 @@ impl Book {
         holding.dismissal.give(ErrorCode::OUT_OF_MEMORY);
     }
 
-    /// The oldest holding that does not fit among those that are spared.
-    fn victim(&self, mut spared_bytes: usize) -> u64 {
-        let mut is_spared = |holding: &Holding| {
-            spared_bytes.checked_sub(holding.size()).map(|left| spared_bytes = left).is_some()
-        };
-        let found = self.holdings.iter().find(|(_, holding)| !is_spared(holding));
-        *found.expect("they hold more than is spared").0
+    /// It frees a little more than it must, so that this look at every holding is rare.
+    fn shed(&mut self, limit: usize) {
+        // Each holding's rank is what its party holds in it and in younger ones.
+        let mut by_party = HashMap::<_, usize>::new();
+        self.holdings
+            .values()
+            .for_each(|one| *by_party.entry(one.party).or_default() += one.size());
+        let (mut spared_bytes, mut ranked) = (0, Vec::new());
+        for (serial, holding) in &self.holdings {
+            let (size, rank) = (holding.size(), by_party.entry(holding.party).or_default());
+            let room = if spared_bytes == 0 { limit / 2 } else { limit / 4 };
+            if spared_bytes + size <= room && ranked.is_empty() {
+                spared_bytes += size;
+            } else {
+                ranked.push((Reverse(*rank), *serial));
+            }
+            *rank -= size;
+        }
+        ranked.sort_unstable();
+        for (_, serial) in ranked {
+            if self.total > limit - limit / 16 {
+                self.dismiss(serial);
+            }
+        }
     }
 }
 
@@ -227,9 +257,9 @@ mod tests {
         tabs[2].note_progress();
         tabs[2].hold(MIB).unwrap();
         tabs.push(holder(&memory, MIB));
-        assert_eq!(dismissed(&tabs), [3]);
+        assert_eq!(dismissed(&tabs), [3, 4]);
         assert_eq!(tabs[3].hold(2 * MIB), Err(ErrorCode::OUT_OF_MEMORY));
-        assert_eq!(dismissed(&tabs), [3]);
+        assert_eq!(dismissed(&tabs), [3, 4]);
 
         assert!(memory.payer().is_short());
         drop(tabs);
@@ -241,7 +271,20 @@ mod tests {
     fn newcomers_are_refused_until_those_that_were_dismissed_have_gone() {
         let memory = Memory::new(8 * MIB);
         let tabs = Vec::from_iter((0..13).map(|_| holder(&memory, MIB)));
-        assert_eq!(dismissed(&tabs), [2, 3, 4, 11, 12]);
+        assert_eq!(dismissed(&tabs), [2, 3, 4, 5, 12]);
+    }
+
+    #[test]
+    fn a_user_that_hoards_pushes_out_only_its_own() {
+        let memory = Memory::new(8 * MIB);
+        let mut tabs = Vec::from_iter((0..2).map(|_| holder(&memory, MIB)));
+        let mut slow = memory.payer().tab();
+        slow.payer.join("another");
+        for _ in 0..50 {
+            slow.hold(MIB).unwrap();
+            tabs.push(holder(&memory, MIB));
+            tabs.retain(|tab| tab.payer.dismissal.reason().is_none());
+        }
     }
 
     #[test]

@@ -34,6 +34,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::{Parser, Subcommand};
+use holdline_client::Token;
 use tracing_appender::non_blocking::NonBlockingBuilder;
 use tracing_subscriber::fmt::writer::BoxMakeWriter;
 
@@ -74,7 +75,13 @@ enum Verb {
 }
 
 fn main() -> ExitCode {
-    let Arguments { target, verb } = Arguments::parse();
+    let Arguments { target, verb } = match Arguments::try_parse() {
+        Err(error) if error.to_string().contains(Token::PREFIX) => {
+            eprint!("{}", Token::hide_in(&error.to_string()));
+            return ExitCode::from(2);
+        }
+        parsed => parsed.unwrap_or_else(|error| error.exit()),
+    };
     // Commands may fill stderr, and a worker's watchdog must not wait for that.
     let (news, _flushed_on_drop) = if matches!(verb, Verb::Work(_)) {
         let builder = NonBlockingBuilder::default().buffered_lines_limit(MAX_QUEUED_NEWS);
@@ -96,7 +103,7 @@ fn main() -> ExitCode {
         // As in `holdline sub | head`.
         Err(error) if error.downcast_ref().is_some_and(is_broken_pipe) => ExitCode::SUCCESS,
         Err(error) => {
-            tracing::error!("error: {error:#}");
+            tracing::error!("error: {}", Token::hide_in(&format!("{error:#}")));
             ExitCode::FAILURE
         }
     }

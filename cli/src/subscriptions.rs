@@ -41,9 +41,6 @@ enum Action {
         /// Give up its oldest events past this size, instead of making publishers wait, or `none`
         #[arg(long, value_name = "SIZE", value_parser = parse_limit::<ByteSize>)]
         max_backlog: Option<Limit<ByteSize>>,
-        /// Give the name to this user; for admins
-        #[arg(long, value_name = "USER")]
-        owner: Option<String>,
         #[command(flatten)]
         consent: Consent,
     },
@@ -63,6 +60,8 @@ enum Action {
         #[command(flatten)]
         consent: Consent,
     },
+    /// Give a name to a user, with its worker and its dead letters; for admins
+    Give { name: String, user: String },
     /// Delete one, and give up its backlog
     Delete {
         name: String,
@@ -93,7 +92,7 @@ pub async fn run(target: &Target, arguments: Arguments) -> anyhow::Result<()> {
     let broker = target.builder(Subscriptions::new).timeout(arguments.options.timeout);
     let shown = match arguments.action.unwrap_or(Action::List) {
         Action::List => broker.list().await?,
-        Action::Create { name, filters, from, idle_expiry, max_backlog, owner, consent } => {
+        Action::Create { name, filters, from, idle_expiry, max_backlog, consent } => {
             let (expiry, cap) = (
                 idle_expiry.clone().and_then(|limit| limit.0),
                 max_backlog.clone().and_then(|limit| limit.0),
@@ -114,7 +113,7 @@ pub async fn run(target: &Target, arguments: Arguments) -> anyhow::Result<()> {
             if let Some(Limit(limit)) = max_backlog {
                 new = new.max_backlog(limit.map(|size| size.as_u64()));
             }
-            vec![broker.create(owner.into_iter().fold(new, NewSubscription::owner)).await?]
+            vec![broker.create(new).await?]
         }
         Action::Seek { name, to, consent } => {
             let goes_back = |now: &Subscription| match to {
@@ -129,6 +128,7 @@ pub async fn run(target: &Target, arguments: Arguments) -> anyhow::Result<()> {
             ask_if_backlog(&broker, &name, &consent, |now| !now.filters.contains(&filter)).await?;
             vec![broker.remove_filter(&name, &filter).await?]
         }
+        Action::Give { name, user } => return Ok(broker.give(&name, &user).await?),
         Action::Delete { name, consent } => {
             ask_if_backlog(&broker, &name, &consent, |_| false).await?;
             return Ok(broker.delete(&name).await?);

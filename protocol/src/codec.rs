@@ -28,7 +28,7 @@ const LENGTH_BYTES: usize = 4;
 
 /// A smaller batch is copied. Sharing it would pin a whole read buffer for as long as it lives,
 /// and on the way out would cost a slot in the vectored write.
-pub const SHARE_FROM_BYTES: usize = 16 * 1024;
+pub(crate) const SHARE_FROM_BYTES: usize = 16 * 1024;
 
 /// Why a connection cannot go on.
 #[derive(Debug, thiserror::Error)]

@@ -8,10 +8,11 @@ use std::sync::{Arc, Mutex};
 
 use bytes::{Bytes, BytesMut};
 
-use crate::codec::SHARE_FROM_BYTES;
-
 /// Reads start small, so that an idle connection costs little, and grow while they come back full.
 const MIN_READ_BYTES: usize = 512;
+
+/// An idle connection may keep a buffer of this size.
+const SMALL_BUFFER_BYTES: usize = 8 * 1024;
 
 /// A block is room for one read of this size.
 const MAX_READ_BYTES: usize = 512 * 1024;
@@ -58,7 +59,7 @@ pub(crate) struct Inbound {
     pub bytes: BytesMut,
     /// Where they lie, once reads have grown to whole blocks.
     block: Option<Arc<Block>>,
-    /// Otherwise, the size of the allocation that they lie in.
+    /// Otherwise, how much has been read into the allocation that they lie in.
     pub own_bytes: usize,
     read_bytes: usize,
     is_rationed: bool,
@@ -90,14 +91,22 @@ impl Inbound {
                 bytes.extend_from_slice(&self.bytes);
                 (self.bytes, self.block, self.own_bytes) = (bytes, Some(block), 0);
             } else {
+                // A large allocation that was used again would look smaller than it is.
+                if self.own_bytes > SMALL_BUFFER_BYTES {
+                    let kept = self.bytes.len();
+                    let mut bytes = BytesMut::with_capacity(kept + kept.max(self.read_bytes));
+                    bytes.extend_from_slice(&self.bytes);
+                    self.bytes = bytes;
+                }
                 self.bytes.reserve(self.read_bytes);
-                (self.block, self.own_bytes) = (None, self.bytes.capacity());
+                (self.block, self.own_bytes) = (None, self.bytes.len());
             }
         }
         self.bytes.capacity() - self.bytes.len()
     }
 
     pub fn note_read(&mut self, count: usize, room: usize) {
+        self.own_bytes += if self.block.is_none() { count } else { 0 };
         if count == room && count >= self.read_bytes / 2 {
             self.read_bytes = MAX_READ_BYTES.min(self.read_bytes * 4);
         } else if count < self.read_bytes / 64 {
@@ -107,10 +116,11 @@ impl Inbound {
 
     /// There is nothing to read for now, so memory that holds nothing can serve someone else.
     pub fn note_pause(&mut self) {
-        if self.bytes.is_empty()
-            && (self.own_bytes > SHARE_FROM_BYTES / 2
-                || self.block.as_mut().and_then(Arc::get_mut).is_some())
-        {
+        let is_spare = match &mut self.block {
+            Some(block) => Arc::get_mut(block).is_some(),
+            None => self.own_bytes + self.bytes.capacity() > SMALL_BUFFER_BYTES,
+        };
+        if self.bytes.is_empty() && is_spare {
             (self.bytes, self.block, self.own_bytes) = (BytesMut::new(), None, 0);
         }
     }
@@ -120,7 +130,7 @@ impl Inbound {
     pub fn lend(&self, batch: &mut Bytes) {
         if let Some(block) = self.block.clone() {
             *batch = Bytes::from_owner(Lent { batch: std::mem::take(batch), _block: block });
-        } else if batch.len() < self.own_bytes / 4 {
+        } else if batch.len() < (self.own_bytes + self.bytes.capacity()) / 4 {
             *batch = Bytes::copy_from_slice(batch);
         }
     }

@@ -65,6 +65,12 @@ impl<'a> JsonEvent<'a> {
             payload_base64: text.is_none().then_some(payload),
         }
     }
+
+    /// Leaves the payload out, for a writer that sends it in pieces. Says whether it is text.
+    pub fn omit_payload(&mut self) -> bool {
+        self.payload_base64 = None;
+        self.payload.take().is_some()
+    }
 }
 
 fn text<S: Serializer>(value: &impl Display, serializer: S) -> Result<S::Ok, S::Error> {

@@ -131,6 +131,7 @@ impl<In: Frame, Out: Frame> Link<In, Out> {
     /// Writes what is queued, ends our side, and waits for the peer to end its own. Closing with
     /// bytes unread would reset the connection, which can destroy our last words.
     pub async fn close(&mut self) {
+        self.inbound = Inbound::new(In::IS_RATIONED);
         let written = poll_fn(|context| {
             ready!(self.poll_drain(context))?;
             Pin::new(&mut self.transport).poll_shutdown(context)

@@ -34,6 +34,15 @@ impl Token {
     /// How each one that a broker makes begins, so that it can be recognised and kept out of sight.
     pub const PREFIX: &str = "hlt_";
 
+    /// `text` without any token that a broker has made, for a message that may quote a slip.
+    pub fn hide_in(text: &str) -> String {
+        let mut parts = text.split(Self::PREFIX);
+        let first = parts.next().unwrap_or_default().to_owned();
+        parts.fold(first, |shown, part| {
+            shown + "(a token)" + part.trim_start_matches(|digit: char| digit.is_ascii_hexdigit())
+        })
+    }
+
     /// Whether it is one word, and fits the first frame.
     pub fn is_plausible(&self) -> bool {
         (1..MAX_FIRST_FRAME_BYTES / 2).contains(&self.0.len())

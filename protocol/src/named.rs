@@ -59,8 +59,6 @@ pub enum Command {
         idle_expiry: Option<u64>,
         /// The bytes of backlog that it keeps; zero for no limit, `None` for no change.
         max_backlog: Option<u64>,
-        /// The user that an admin gives the name to.
-        owner: Option<String>,
     },
     /// Acknowledges all before a place, and nothing from there on.
     Seek(String, Start),
@@ -80,6 +78,8 @@ pub enum Command {
     RetryLetters(Letters),
     /// Lets go of dead letters.
     DiscardLetters(Letters),
+    /// Gives a name to a user, with its subscription, its worker and its dead letters.
+    Give(Name, String),
 }
 
 /// One name's dead letters between two of their own `seq`s, inclusive.

@@ -105,13 +105,13 @@ fn client_frames() {
                 start: Start::Now,
                 idle_expiry: Some(7),
                 max_backlog: None,
-                owner: Some("u".into()),
             },
-            "01 01 6e 01 01 61 00 01 07 00 01 01 75",
+            "01 01 6e 01 01 61 00 01 07 00",
         ),
         (Command::Seek(name(), Start::Beginning), "02 01 6e 01"),
         (Command::RemoveFilter(name(), "a".into()), "03 01 6e 01 61"),
         (Command::Delete(name()), "04 01 6e"),
+        (Command::Give(name().try_into().unwrap(), "u".into()), "0b 01 6e 01 75"),
     ] {
         check(ClientFrame::Manage(command), &format!("0b {command_hex}"));
     }

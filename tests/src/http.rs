@@ -111,8 +111,11 @@ impl Answer {
 impl Events {
     /// The kind and the data of the next event, or `None` at the end.
     pub async fn next(&mut self) -> Option<(String, Value)> {
+        let mut searched = 0;
         loop {
-            let Some(end) = self.unread.windows(2).position(|pair| pair == b"\n\n") else {
+            let found = self.unread[searched..].windows(2).position(|pair| pair == b"\n\n");
+            let Some(end) = found.map(|at| std::mem::take(&mut searched) + at) else {
+                searched = self.unread.len().saturating_sub(1);
                 self.unread.extend(soon(self.body.frame()).await?.ok()?.into_data().unwrap());
                 continue;
             };

@@ -31,8 +31,8 @@ pub struct Rights {
     /// The replies to its own requests, which it may read too.
     replies: Filter,
     is_admin: bool,
-    /// Events and bytes a second.
-    rates: [u64; 2],
+    events_per_second: u64,
+    bytes_per_second: u64,
 }
 
 impl Rights {
@@ -52,10 +52,8 @@ impl Rights {
             subscribe: filters(|user| &user.subscribe),
             replies: replies.try_into().expect("a user's name is one level"),
             is_admin: user.is_none_or(|(_, user)| user.is_admin),
-            rates: [
-                rate(|user| user.publish_rate, limits.publish_rate),
-                rate(|user| user.publish_bandwidth, limits.publish_bandwidth),
-            ],
+            events_per_second: rate(|user| user.publish_rate, limits.publish_rate),
+            bytes_per_second: rate(|user| user.publish_bandwidth, limits.publish_bandwidth),
         }
     }
 
@@ -98,7 +96,9 @@ impl Account {
     /// Says whether it has kept every right.
     pub(super) fn replace_rights(&self, new: Rights) -> bool {
         let mut rights = self.rights.write().unwrap();
-        if new.rates != rights.rates {
+        if (new.events_per_second, new.bytes_per_second)
+            != (rights.events_per_second, rights.bytes_per_second)
+        {
             self.pace.reset();
         }
         let old = std::mem::replace(&mut *rights, new);
@@ -174,8 +174,9 @@ impl Account {
 
     /// The wait for `batch` under its publish rate, if there is one.
     pub fn pace<'a>(&'a self, batch: &Batch) -> Option<impl Future<Output = ()> + use<'a>> {
-        let [events, bytes] = self.rights().rates.map(|rate| rate as f64);
-        let seconds = (f64::from(batch.count()) / events).max(batch.bytes().len() as f64 / bytes);
-        self.pace.take(Duration::from_secs_f64(seconds))
+        let Rights { events_per_second, bytes_per_second, .. } = *self.rights();
+        let by_events = f64::from(batch.count()) / events_per_second as f64;
+        let by_bytes = batch.bytes().len() as f64 / bytes_per_second as f64;
+        self.pace.take(Duration::from_secs_f64(by_events.max(by_bytes)))
     }
 }

@@ -62,6 +62,13 @@ impl Directory {
         self.everyone.is_some()
     }
 
+    /// That of `user`; or on a broker without users, everyone's.
+    pub fn account(&self, user: &str) -> Option<&Arc<Account>> {
+        self.everyone
+            .as_ref()
+            .or_else(|| Some(&self.by_name.get(&user.parse::<UserName>().ok()?)?.0))
+    }
+
     pub fn find(&self, proof: &Proof) -> Result<&Arc<Account>, ProtocolError> {
         let found = match (&self.everyone, proof) {
             (Some(everyone), _) => Ok(everyone),

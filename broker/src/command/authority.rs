@@ -6,10 +6,12 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, ensure};
 use holdline_broker::{Digest, UserName};
 use holdline_protocol::login::Token;
+use holdline_transport::tls::read_chain;
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
-    Issuer, KeyPair, KeyUsagePurpose, date_time_ymd,
+    Issuer, KeyPair, KeyUsagePurpose, PublicKeyData, date_time_ymd,
 };
+use x509_parser::prelude::{FromDer, SubjectPublicKeyInfo, parse_x509_certificate};
 
 /// Long, since a device whose broker's certificate expires is cut off. They are valid from 1975, so
 /// that one with no clock can connect too.
@@ -52,12 +54,22 @@ impl Authority {
         let key = certificate.with_extension("key");
         let read = || {
             let (own, key) =
-                (std::fs::read_to_string(certificate)?, std::fs::read_to_string(&key)?);
+                (read_chain(certificate)?.swap_remove(0), std::fs::read_to_string(&key)?);
             // The parser's error could quote the key.
             let key = KeyPair::from_pem(&key).ok().context("the key is not in PKCS #8 form")?;
-            anyhow::Ok(Self(Issuer::from_ca_cert_pem(&own, key)?))
+            ensure!(
+                parse_x509_certificate(&own)?.1.public_key().raw == key.subject_public_key_info(),
+                "the key is not that certificate's"
+            );
+            Ok(Self(Issuer::from_ca_cert_der(&own, key)?))
         };
         read().with_context(|| format!("cannot sign with the CA in {certificate:?} and {key:?}"))
+    }
+
+    pub fn has_issued(&self, certificate: &Path) -> anyhow::Result<bool> {
+        let (chain, own_key) = (read_chain(certificate)?, self.0.key().subject_public_key_info());
+        let (_, own_key) = SubjectPublicKeyInfo::from_der(&own_key)?;
+        Ok(parse_x509_certificate(&chain[0])?.1.verify_signature(Some(&own_key)).is_ok())
     }
 
     /// It is also good for loopback.

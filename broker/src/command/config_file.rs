@@ -1,22 +1,19 @@
-//! The config file. Each error names its line, and quotes nothing that could be a token.
+//! The config file. Each error names its line, and does not quote that, since it may hold a token.
 
 use std::collections::BTreeMap;
-use std::fmt::{self, Display};
-use std::marker::PhantomData;
+use std::fmt::Display;
 use std::num::NonZeroU64;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::str::FromStr;
-use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use bytesize::ByteSize;
 use holdline_broker::{Certificate, Config, Digest, Filter, Origin, Rule, User, UserName};
 use holdline_protocol::address::Address;
-use holdline_protocol::login::Token;
-use serde::de::{Error, Visitor};
-use serde::{Deserialize, Deserializer};
+use serde::Deserialize;
 use toml::Spanned;
+
+use crate::config_values::{Age, Bandwidth, Mode, Text, optional_path, path};
 
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields, default)]
@@ -25,6 +22,7 @@ pub struct ConfigFile {
     pub socket_mode: Option<Text<Mode>>,
     pub insecure: bool,
     pub allow_origins: Vec<Text<Origin>>,
+    #[serde(deserialize_with = "optional_path")]
     pub data: Option<PathBuf>,
     pub max_disk: Option<Spanned<ByteSize>>,
     idempotency_window: Option<Text<Age>>,
@@ -42,8 +40,11 @@ pub struct ConfigFile {
 #[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct TlsFiles {
+    #[serde(deserialize_with = "path")]
     pub certificate: PathBuf,
+    #[serde(deserialize_with = "path")]
     pub key: PathBuf,
+    #[serde(default, deserialize_with = "optional_path")]
     pub client_ca: Option<PathBuf>,
 }
 
@@ -82,72 +83,6 @@ struct UserEntry {
     publish_bandwidth: Option<Text<Bandwidth>>,
 }
 
-/// A value that is written as a string.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-pub struct Text<T>(pub T);
-
-impl<'de, T: FromStr<Err: Display>> Deserialize<'de> for Text<T> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_str(Parse(PhantomData))
-    }
-}
-
-/// Only an error from within a visitor gets the line of its own value, and not that of its list.
-struct Parse<T>(PhantomData<T>);
-
-impl<T: FromStr<Err: Display>> Visitor<'_> for Parse<T> {
-    type Value = Text<T>;
-
-    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str("a string")
-    }
-
-    fn visit_str<E: Error>(self, text: &str) -> Result<Text<T>, E> {
-        text.parse().map(Text).map_err(E::custom)
-    }
-}
-
-/// A duration as people write it, or `forever`.
-struct Age(Duration);
-
-impl FromStr for Age {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        if text.trim().eq_ignore_ascii_case("forever") {
-            return Ok(Self(Duration::MAX));
-        }
-        // Zero means "no limit" to some programs, and would remove everything here.
-        let age = humantime::parse_duration(text).ok().filter(|age| !age.is_zero());
-        age.map(Self)
-            .ok_or("write a duration above zero, such as \"90m\" or \"7d\", or \"forever\"")
-    }
-}
-
-/// Bytes a second.
-struct Bandwidth(NonZeroU64);
-
-impl FromStr for Bandwidth {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let bytes = text.parse::<ByteSize>().ok().and_then(|size| NonZeroU64::new(size.as_u64()));
-        bytes.map(Self).ok_or("write a size above zero, such as \"1MiB\"")
-    }
-}
-
-/// A file's permissions, as `chmod` takes them.
-pub struct Mode(pub u32);
-
-impl FromStr for Mode {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let mode = u32::from_str_radix(text, 8).ok().filter(|mode| *mode <= 0o777);
-        mode.map(Self).ok_or("write a mode in octal, such as \"660\"")
-    }
-}
-
 impl ConfigFile {
     pub fn read(path: &Path) -> anyhow::Result<Self> {
         Self::parse(path, read_text(path)?)
@@ -177,13 +112,13 @@ impl ConfigFile {
     }
 
     pub fn error_at(&self, span: Range<usize>, problem: impl Display) -> anyhow::Error {
-        let line = 1 + self.text.bytes().take(span.start).filter(|byte| *byte == b'\n').count();
-        let problem = problem.to_string();
-        let shown = problem
-            .split_once(Token::PREFIX)
-            .map_or(problem.clone(), |(before, _)| format!("{before}… (a token)"));
-        let shown = shown.replace(char::is_control, " ");
+        let line = line_at(self.text.as_bytes(), span.start);
+        let shown = problem.to_string().replace(char::is_control, " ");
         anyhow!("cannot use the config {:?}: line {line}: {shown}", self.path)
+    }
+
+    pub fn has_role(&self, role: &str) -> bool {
+        self.roles.contains_key(role)
     }
 
     pub fn listen(&self) -> Vec<String> {
@@ -260,5 +195,13 @@ impl ConfigFile {
 }
 
 pub fn read_text(path: &Path) -> anyhow::Result<String> {
-    std::fs::read_to_string(path).with_context(|| format!("cannot read the config {path:?}"))
+    let bytes = std::fs::read(path).with_context(|| format!("cannot read the config {path:?}"))?;
+    String::from_utf8(bytes).map_err(|error| {
+        let line = line_at(error.as_bytes(), error.utf8_error().valid_up_to());
+        anyhow!("cannot use the config {path:?}: line {line}: it is not UTF-8; save it as that")
+    })
+}
+
+fn line_at(text: &[u8], offset: usize) -> usize {
+    1 + text.iter().take(offset).filter(|byte| **byte == b'\n').count()
 }

@@ -5,11 +5,12 @@ use std::net::IpAddr;
 use std::path::Path;
 
 use anyhow::{Context, ensure};
-use holdline_broker::Tls;
+use toml_edit::{Array, Value};
 
 use crate::authority::{Authority, new_token, parse_host};
 use crate::config_file::ConfigFile;
 use crate::files;
+use crate::settings::Flags;
 
 #[derive(clap::Args)]
 pub struct Hosts {
@@ -18,7 +19,7 @@ pub struct Hosts {
     host: Vec<String>,
 }
 
-pub fn run(config: &Path, Hosts { host: hosts }: &Hosts) -> anyhow::Result<()> {
+pub fn run(flags: &Flags, Hosts { host: hosts }: &Hosts) -> anyhow::Result<()> {
     let is_loopback = |host: &String| {
         host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
     };
@@ -31,7 +32,15 @@ pub fn run(config: &Path, Hosts { host: hosts }: &Hosts) -> anyhow::Result<()> {
         };
     let ((authority, ca), (token, hash)) = (Authority::create()?, new_token()?);
     let broker = authority.issue_for_broker(hosts)?;
-    let text = format!(include_str!("first_config.toml"), interface = interface, hash = hash);
+    let usual = [format!("tls://{interface}:7420"), format!("https://{interface}:7421")];
+    let listen = Array::from_iter(if flags.listen.is_empty() { &usual[..] } else { &flags.listen });
+    let data = flags.data.as_ref().map_or(Ok("holdline-data".into()), std::path::absolute)?;
+    let data = Value::from(data.to_str().context("the data directory's name is not UTF-8")?);
+    let (config, text) = (
+        flags.config_path(),
+        format!(include_str!("first_config.toml"), listen = listen, data = data, hash = hash),
+    );
+    ConfigFile::parse(config, text.clone())?;
 
     let beside = |name| config.with_file_name(name);
     // The config comes last, so that a broker never starts on half of this.
@@ -56,10 +65,10 @@ pub fn run(config: &Path, Hosts { host: hosts }: &Hosts) -> anyhow::Result<()> {
         .recursive(true)
         .create(beside(""))
         .with_context(|| format!("cannot create {:?}", beside("")))?;
-    all.iter().try_for_each(|(path, contents)| files::write(path, contents))?;
+    all.iter().try_for_each(|(path, contents)| files::write_secret(path, contents))?;
 
     let host = if hosts[0].contains(':') { format!("[{}]", hosts[0]) } else { hosts[0].clone() };
-    let [config, ca, token] = [config, &all[0].0, &all[4].0].map(quoted);
+    let [config, ca, token] = [config, &beside("ca.pem"), &beside("admin.token")].map(quoted);
     Ok(writeln!(
         io::stdout(),
         "Wrote {config}, a CA, the broker's certificate, and the first user's token.\n\n\
@@ -77,11 +86,15 @@ pub fn renew(file: &ConfigFile, Hosts { host: hosts }: &Hosts) -> anyhow::Result
         .as_ref()
         .context("the config has no [tls]; run `holdline-broker init` first")?
         .get_ref();
-    let issued = Authority::read(tls.client_ca.as_deref())?.issue_for_broker(hosts)?;
+    let (authority, path) = (Authority::read(tls.client_ca.as_deref())?, &tls.certificate);
+    ensure!(
+        !path.exists() || authority.has_issued(path)?,
+        "{path:?} is from another CA, so renew it there"
+    );
+    let issued = authority.issue_for_broker(hosts)?;
     ensure!(tls.key != tls.certificate, "the certificate and its key must have a file each");
-    files::write(&tls.key, &issued.key)?;
+    files::write_secret(&tls.key, &issued.key)?;
     files::write(&tls.certificate, &issued.certificate)?;
-    Tls::read(&tls.certificate, &tls.key, None)?;
     crate::users::tell_how_to_reload(&format!("wrote {:?}", tls.certificate));
     Ok(())
 }

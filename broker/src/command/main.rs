@@ -2,27 +2,30 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `settings`, `config_file` | The flags, the environment and the file |
+//! | `settings`, `config_file`, `config_values` | The flags, the environment and the file |
 //! | `serve` | Running the broker, and its signals |
 //! | `init`, `users` | The commands that write a config |
 //! | `authority`, `files` | The secrets that they make, and writing them |
 
 mod authority;
 mod config_file;
+mod config_values;
 mod files;
 mod init;
 mod serve;
 mod settings;
 mod users;
 
+use std::ffi::OsStr;
 use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::ensure;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use holdline_broker::{Error, Findings, back_up, check};
 use holdline_journal::storage::DirectoryError;
+use holdline_protocol::login::Token;
 use tracing::info;
 use tracing_subscriber::EnvFilter;
 use tracing_subscriber::filter::LevelFilter;
@@ -69,7 +72,13 @@ enum Task {
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    let arguments = Arguments::parse();
+    let arguments = match parse_arguments() {
+        Err(error) if error.to_string().contains(Token::PREFIX) => {
+            eprint!("{}", Token::hide_in(&error.to_string()));
+            return ExitCode::from(2);
+        }
+        parsed => parsed.unwrap_or_else(|error| error.exit()),
+    };
     let filter = EnvFilter::builder().with_default_directive(LevelFilter::INFO.into());
     tracing_subscriber::fmt()
         .with_env_filter(filter.from_env_lossy())
@@ -81,10 +90,18 @@ async fn main() -> ExitCode {
     match run(arguments).await {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("error: {error:#}");
+            eprintln!("error: {}", Token::hide_in(&format!("{error:#}")));
             ExitCode::FAILURE
         }
     }
+}
+
+/// A variable that is empty counts as unset, as a Compose file leaves it.
+fn parse_arguments() -> Result<Arguments, clap::Error> {
+    let is_empty = |name: &OsStr| std::env::var_os(name).is_some_and(|value| value.is_empty());
+    let command = Arguments::command()
+        .mut_args(|flag| if flag.get_env().is_some_and(is_empty) { flag.env(None) } else { flag });
+    Arguments::from_arg_matches(&command.try_get_matches()?)
 }
 
 async fn run(Arguments { mut flags, task }: Arguments) -> anyhow::Result<()> {
@@ -96,7 +113,7 @@ async fn run(Arguments { mut flags, task }: Arguments) -> anyhow::Result<()> {
             }
             serve::run(flags).await
         }
-        Some(Task::Init(hosts)) => init::run(flags.config_path(), &hosts),
+        Some(Task::Init(hosts)) => init::run(&flags, &hosts),
         Some(Task::User(action)) => users::run(flags.config_path(), action),
         Some(Task::Renew(hosts)) => init::renew(&flags.read_config()?, &hosts),
         Some(Task::Check) => check_all(&flags, has_config).await,

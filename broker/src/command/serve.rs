@@ -3,6 +3,7 @@
 use std::io;
 
 use holdline_broker::{Broker, Listener, Reloader};
+use holdline_protocol::login::Token;
 use tokio::task::spawn_blocking;
 use tracing::{error, warn};
 
@@ -39,7 +40,10 @@ async fn reload_on(mut hangups: Hangups, flags: Flags, running: Fixed, reloader:
             Ok(_) => {
                 warn!("listeners, storage or limits have changed too, and those take a restart")
             }
-            Err(problem) => error!("not reloaded, so the old settings stay: {problem:#}"),
+            Err(problem) => error!(
+                "not reloaded, so the old settings stay: {}",
+                Token::hide_in(&format!("{problem:#}"))
+            ),
         }
     }
 }

@@ -8,7 +8,8 @@ use clap::builder::BoolishValueParser;
 use holdline_broker::{Access, Config, Origin, Tls};
 use holdline_protocol::address::{DEFAULT_HTTP_URL, DEFAULT_URL};
 
-use crate::config_file::{ConfigFile, Mode, Text};
+use crate::config_file::ConfigFile;
+use crate::config_values::{Mode, Text};
 
 const DEFAULT_CONFIG: &str = "holdline.toml";
 const DEFAULT_DATA: &str = "./holdline-data";
@@ -22,15 +23,15 @@ pub struct Flags {
 
     /// Where to listen, by tcp, tls, unix, http or https; may be repeated [default:
     /// tcp://127.0.0.1:7420 and http://127.0.0.1:7421]
-    #[arg(long, value_name = "URL", env = "HOLDLINE_LISTEN", value_delimiter = ',')]
-    listen: Vec<String>,
+    #[arg(long, value_name = "URL", env = "HOLDLINE_LISTEN", value_delimiter = ',', global = true)]
+    pub listen: Vec<String>,
 
     /// Where to keep the log [default: ./holdline-data]
     #[arg(long, value_name = "DIR", env = "HOLDLINE_DATA", global = true)]
     pub data: Option<PathBuf>,
 
-    /// Keep the log in memory only, so that it ends with the broker
-    #[arg(long, conflicts_with = "data")]
+    /// Keep the log in memory only, so that it ends with the broker; no data directory is used
+    #[arg(long)]
     memory: bool,
 
     /// The size past which the oldest events are removed [default: 10GiB, or 256MiB with --memory]
@@ -49,8 +50,9 @@ pub struct Flags {
     #[arg(long, value_name = "ORIGIN", env = "HOLDLINE_ALLOW_ORIGINS", value_delimiter = ',')]
     allow_origin: Vec<Origin>,
 
-    /// One of the config's [limits], such as connections=5000; may be repeated
-    #[arg(long, value_name = "NAME=VALUE", env = "HOLDLINE_LIMITS", value_delimiter = ',')]
+    /// One of the config's [limits], such as connections=5000; may be repeated [env:
+    /// HOLDLINE_LIMITS]
+    #[arg(long, value_name = "NAME=VALUE", value_delimiter = ',')]
     limit: Vec<String>,
 
     /// Allow listening beyond this machine without TLS, or without users
@@ -124,8 +126,10 @@ impl Flags {
             config = config.max_disk(size.get_ref().as_u64());
             config.check(&[]).await.map_err(|error| file.error_at(size.span(), error))?;
         }
-        for pair in &self.limit {
-            let (name, value) = pair.split_once('=').context("write --limit as NAME=VALUE")?;
+        // Not through clap, where one flag would hide the whole variable.
+        let from_env = std::env::var("HOLDLINE_LIMITS").unwrap_or_default();
+        for pair in from_env.split_terminator(',').chain(self.limit.iter().map(String::as_str)) {
+            let (name, value) = pair.split_once('=').context("write a limit as NAME=VALUE")?;
             config = config.limit(name.trim(), value)?;
         }
         config = if self.insecure.unwrap_or(file.insecure) { config.insecure() } else { config };

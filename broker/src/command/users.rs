@@ -4,8 +4,10 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
-use holdline_broker::{Rule, UserName};
-use toml_edit::{Array, DocumentMut, Item, TableLike, table, value};
+use holdline_broker::{Digest, Rule, UserName};
+use holdline_protocol::login::Token;
+use holdline_transport::tls::read_chain;
+use toml_edit::{Array, DocumentMut, Item, TableLike, Value, table, value};
 
 use crate::authority::{Authority, new_token};
 use crate::config_file::{ConfigFile, read_text};
@@ -58,9 +60,17 @@ pub enum Action {
 
 #[derive(clap::Args)]
 pub struct Destination {
-    /// Write it to this file, private to you, and not to stdout
+    /// Write it to this file, private to you, and not to stdout; it replaces only this user's old
+    /// one
     #[arg(long, value_name = "FILE")]
     out: Option<PathBuf>,
+}
+
+/// What an action comes to.
+struct Outcome {
+    /// A new token or certificate, and the file for it.
+    secret: Option<(String, Option<PathBuf>)>,
+    news: String,
 }
 
 pub fn run(path: &Path, action: Action) -> anyhow::Result<()> {
@@ -71,23 +81,24 @@ pub fn run(path: &Path, action: Action) -> anyhow::Result<()> {
     })?;
     let old_text = read_text(path)?;
     let file = ConfigFile::parse(path, old_text.clone())?;
+    file.users()?;
     let mut document: DocumentMut = old_text.parse()?;
-    // Without its heading, the table would go with the last user, and the broker would be open.
     let users = document.entry("users").or_insert_with(table);
-    users.as_table_mut().into_iter().for_each(|users| users.set_implicit(false));
-    let (secret, news) =
+    // Without a heading, the table would go with its last user, and the broker would be open.
+    if let Some(users) = users.as_table_mut() {
+        users.set_implicit(false);
+        users.set_dotted(false);
+    }
+    let Outcome { secret, news } =
         edit(users.as_table_like_mut().context("`users` is not a table")?, &file, action)?;
 
     let line_end = if old_text.contains("\r\n") { "\r\n" } else { "\n" };
     let text = String::from_iter(document.to_string().lines().flat_map(|line| [line, line_end]));
-    ConfigFile::parse(path, text.clone())?.users()?;
+    ConfigFile::parse(path, text.clone())?.users()?.context("that would leave the broker open")?;
     // The secret goes first: if it cannot be had, the old one must go on working.
     match secret {
-        Some((secret, Destination { out: Some(out) })) => {
-            ensure!(out.canonicalize().ok() != path.canonicalize().ok(), "--out names the config");
-            files::write(&out, &secret)?
-        }
-        Some((secret, _)) => io::stdout().write_all(secret.as_bytes())?,
+        Some((secret, Some(out))) => files::write_secret(&out, &secret)?,
+        Some((secret, None)) => io::stdout().write_all(secret.as_bytes())?,
         None => {}
     }
     files::write(path, &text)?;
@@ -99,12 +110,7 @@ pub fn tell_how_to_reload(news: &str) {
     eprintln!("{news}; a running broker takes this up on SIGHUP (`kill -HUP PID`)");
 }
 
-/// Gives the new secret, if there is one, and what to tell the operator.
-fn edit(
-    users: &mut dyn TableLike,
-    file: &ConfigFile,
-    action: Action,
-) -> anyhow::Result<(Option<(String, Destination)>, String)> {
+fn edit(users: &mut dyn TableLike, file: &ConfigFile, action: Action) -> anyhow::Result<Outcome> {
     Ok(match action {
         Action::Add { name, publish, subscribe, role, admin, certificate, destination } => {
             ensure!(
@@ -115,62 +121,84 @@ fn edit(
                 admin || publish.len() + subscribe.len() + role.len() > 0,
                 "{name} could do nothing; give --publish, --subscribe, --role or --admin"
             );
+            if let Some(missing) = role.iter().find(|role| !file.has_role(role)) {
+                bail!("the config has no [roles.{missing}]");
+            }
             users.insert(name.as_str(), table());
             let entry = find(users, &name)?;
+            let out = destination.checked(entry)?;
             let secret = give_login(entry, &name, certificate, file)?;
+            if admin {
+                entry.insert("admin", value(true));
+            }
             let rules = |rules: &[Rule]| Array::from_iter(rules.iter().map(Rule::as_str));
-            let lists = [
+            for (key, list) in [
                 ("roles", Array::from_iter(role)),
                 ("publish", rules(&publish)),
                 ("subscribe", rules(&subscribe)),
-            ];
-            let lists = lists
-                .into_iter()
-                .filter(|(_, list)| !list.is_empty())
-                .map(|(key, list)| (key, value(list)));
-            admin
-                .then(|| ("admin", value(true)))
-                .into_iter()
-                .chain(lists)
-                .for_each(|(key, item)| drop(entry.insert(key, item)));
-            (Some((secret, destination)), format!("added {name}"))
+            ] {
+                if !list.is_empty() {
+                    entry.insert(key, value(list));
+                }
+            }
+            Outcome { secret: Some((secret, out)), news: format!("added {name}") }
         }
         Action::Rotate { name, keep_old, destination } => {
             let entry = find(users, &name)?;
-            let (token, certificate) = (
-                entry.get(TOKEN).and_then(Item::as_str).map(value),
-                entry.get(CERTIFICATE).and_then(Item::as_str),
-            );
-            let is_certificate = token.is_none() && certificate.is_some();
-            if is_certificate
-                && (keep_old || certificate.is_some_and(|kind| kind.eq_ignore_ascii_case("any")))
-            {
-                bail!(
-                    "{name} logs in by certificate; this replaces only one that `user add` made, and keeps no old one"
-                );
+            let (out, token) =
+                (destination.checked(entry)?, entry.get(TOKEN).and_then(Item::as_str).map(value));
+            let certificate = entry.get(CERTIFICATE).and_then(Item::as_str);
+            match certificate {
+                Some(_) if token.is_some() => bail!(
+                    "{name} has both a token and a certificate; remove one from the config first"
+                ),
+                Some(kind) if kind.eq_ignore_ascii_case("any") => {
+                    bail!("{name} takes any certificate of its CA, so renew it there")
+                }
+                Some(_) if keep_old => bail!("--keep-old is only for tokens"),
+                _ => {}
             }
-            entry.remove(OLD_TOKEN);
-            token
-                .filter(|_| keep_old)
-                .into_iter()
-                .for_each(|old| drop(entry.insert(OLD_TOKEN, old)));
-            (
-                Some((give_login(entry, &name, is_certificate, file)?, destination)),
-                format!("gave {name} a new login"),
-            )
+            let is_certificate = certificate.is_some();
+            let secret = give_login(entry, &name, is_certificate, file)?;
+            match token.filter(|_| keep_old) {
+                Some(old) => entry.insert(OLD_TOKEN, old),
+                None => entry.remove(OLD_TOKEN),
+            };
+            Outcome { secret: Some((secret, out)), news: format!("gave {name} a new login") }
         }
         Action::Revoke { name, old_token: true } => {
             find(users, &name)?
                 .remove(OLD_TOKEN)
                 .with_context(|| format!("{name} has no old token"))?;
-            (None, format!("removed the old token of {name}"))
+            Outcome { secret: None, news: format!("removed the old token of {name}") }
         }
         Action::Revoke { name, old_token: false } => {
             find(users, &name)?;
             users.remove(name.as_str());
-            (None, format!("removed {name}"))
+            Outcome { secret: None, news: format!("removed {name}, but not its subscriptions") }
         }
     })
+}
+
+impl Destination {
+    /// The only file that it may replace is one with the present login of this `user`.
+    fn checked(self, user: &dyn TableLike) -> anyhow::Result<Option<PathBuf>> {
+        if let Some(path) = self.out.as_ref().filter(|path| path.symlink_metadata().is_ok()) {
+            let by_certificate = || read_chain(path).map(|chain| Digest::of(&chain[0]));
+            let by_token = |_| {
+                std::fs::read_to_string(path).map(|text| Digest::of(Token::from(&*text).reveal()))
+            };
+            let hash = path.is_file().then(|| by_certificate().or_else(by_token).ok()).flatten();
+            let mut own = [TOKEN, OLD_TOKEN, CERTIFICATE]
+                .into_iter()
+                .filter_map(|key| user.get(key)?.as_str()?.parse().ok());
+            ensure!(
+                own.any(|own| Some(own) == hash),
+                "{path:?} exists, and is not this user's login"
+            );
+        }
+        Ok(self.out)
+    }
 }
 
 fn find<'a>(
@@ -195,6 +223,9 @@ fn give_login(
     } else {
         (TOKEN, new_token()?)
     };
-    *entry.entry(key).or_insert(Item::None) = value(hash.to_string());
+    let (stored, mut new) = (entry.entry(key).or_insert(Item::None), Value::from(hash.to_string()));
+    // The comment beside it stays.
+    *new.decor_mut() = stored.as_value().map(|old| old.decor().clone()).unwrap_or_default();
+    *stored = new.into();
     Ok(secret)
 }

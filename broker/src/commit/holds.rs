@@ -14,7 +14,7 @@ use tokio::time::Instant;
 use super::gate::Gate;
 use super::grant::{Grant, acked_filters, grant};
 use super::managing::{Origin, ensure, named};
-use super::ownership::{check_use, give};
+use super::ownership::{check_use, claim};
 use crate::access::Caller;
 use crate::limits::MAX_RANGE_UPDATES;
 use crate::log::Log;
@@ -165,7 +165,7 @@ impl Holds {
             return Err(ErrorCode::NO_SUCH_SUBSCRIPTION.because(name));
         }
         let id = ensure(log, &caller.limits, name.clone(), &filters, *origin)?;
-        give(log, name, caller.account.user());
+        claim(log, caller, name);
         Ok(id)
     }
 

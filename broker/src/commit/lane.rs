@@ -18,8 +18,8 @@ use crate::log::record::Record;
 /// The committer's answer, sent once all that it says is durable.
 #[derive(Debug)]
 pub enum Outcome {
-    Registered { receipts: Vec<Receipt>, next: u64, was_forgotten: bool },
-    Stored(Receipt),
+    Registered { receipts: Vec<Arc<Receipt>>, next: u64, was_forgotten: bool },
+    Stored(Arc<Receipt>),
     Failed(ProtocolError),
 }
 

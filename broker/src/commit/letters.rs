@@ -82,17 +82,18 @@ impl Intake {
         .await
     }
 
-    /// The `seq`s of the first of `letters`.
+    /// The `seq`s of the first of `letters`, and their name's owner.
     pub async fn find_letters(
         &self,
         letters: Letters,
         most: usize,
         account: Arc<Account>,
-    ) -> Result<VecDeque<u64>, ProtocolError> {
+    ) -> Result<(VecDeque<u64>, Option<String>), ProtocolError> {
         let Letters { name, first, last } = letters;
         self.read(move |log| {
             check_manage(log.state(), &account, &name)?;
-            Ok(log.state().dead_letters.of(&name, first..=last).take(most).collect())
+            let seqs = log.state().dead_letters.of(&name, first..=last).take(most).collect();
+            Ok((seqs, log.state().owners.of(&name).map(str::to_owned)))
         })
         .await?
     }

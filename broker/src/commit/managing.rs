@@ -11,8 +11,8 @@ use holdline_protocol::position::GapCause;
 use holdline_protocol::topic::Filter;
 
 use super::intake::{Desk, Intake};
-use super::ownership::{check_manage, check_use, give, may_manage};
-use crate::access::{Caller, UserName};
+use super::ownership::{check_manage, check_use, claim, may_manage};
+use crate::access::Caller;
 use crate::limits::{Limits, MAX_NAMED_FILTER_BYTES};
 use crate::log::Log;
 use crate::log::names::{Change, Loss, NameId, Named};
@@ -53,7 +53,6 @@ pub struct Creation {
     pub origin: Origin,
     pub idle_expiry: Option<u64>,
     pub max_backlog: Option<u64>,
-    pub owner: Option<UserName>,
 }
 
 impl Intake {
@@ -88,7 +87,7 @@ fn carry_out(
                 .map(|(id, _)| id)
                 .collect()
         }
-        Instruction::Create(creation) => vec![create_or_change(desk, creation, caller)?],
+        Instruction::Create(creation) => vec![create_or_change(log, creation, caller)?],
         Instruction::Seek(name, origin) => {
             let id = find(&name)?;
             check_reached(log, origin)?;
@@ -120,29 +119,21 @@ fn carry_out(
     })
 }
 
-/// An admin creates a name for others, so it gets no owner unless one is given.
 fn create_or_change(
-    desk: &mut Desk,
+    log: &mut Log,
     creation: Creation,
     caller: &Caller,
 ) -> Result<NameId, ProtocolError> {
-    let Creation { name, filters, origin, idle_expiry, max_backlog, owner } = creation;
-    let (Desk { log, holds, .. }, account) = (desk, &caller.account);
-    let is_admin = account.is_admin();
-    if !is_admin {
-        if owner.is_some() && owner != account.name {
-            return Err(
-                ErrorCode::FORBIDDEN_NAME.because("only an admin gives a name to another user")
-            );
-        }
-        filters.iter().try_for_each(|filter| account.check_named_filter(filter))?;
+    let Creation { name, filters, origin, idle_expiry, max_backlog } = creation;
+    let is_new = !log.state().uses(&name);
+    // An admin may make a name to give away, and change one that is another's.
+    if !caller.account.is_admin() {
+        filters.iter().try_for_each(|filter| caller.account.check_named_filter(filter))?;
         check_use(log, caller, &name)?;
     }
     let id = ensure(log, &caller.limits, name.clone(), &filters, origin)?;
-    let owner = if is_admin { owner.as_ref().map(UserName::as_str) } else { account.user() };
-    // On a broker without users, a holder is no one's in particular.
-    if give(log, &name, owner) && account.user().is_some() {
-        holds.dismiss_all(log, id, ErrorCode::FORBIDDEN_NAME);
+    if is_new || !caller.account.is_admin() {
+        claim(log, caller, &name);
     }
     let old = named(log, id);
     let merge =

@@ -1,12 +1,20 @@
 //! Whose a name is. One owner has the subscription, the worker and the dead letters of that name.
 
+use std::sync::Arc;
+
 use holdline_protocol::error::{ErrorCode, ProtocolError};
 use holdline_protocol::named::Name;
+use holdline_protocol::topic::Filter;
+use tracing::warn;
 
-use super::managing::{named, own_filters};
-use crate::access::{Account, Caller};
+use super::intake::Intake;
+use super::managing::own_filters;
+use crate::access::{Account, Caller, Directory, UserName};
 use crate::log::record::Record;
 use crate::log::{Log, State};
+
+/// How many names a warning lists.
+const SHOWN_NAMES: usize = 20;
 
 /// Whether `account` may see the name in lists, and change or delete what it has.
 pub(super) fn may_manage(state: &State, account: &Account, name: &Name) -> bool {
@@ -31,27 +39,96 @@ pub(super) fn check_manage(
 pub(super) fn check_use(log: &Log, caller: &Caller, name: &Name) -> Result<(), ProtocolError> {
     let (state, Caller { account, limits, .. }) = (log.state(), caller);
     let Some(user) = account.user() else { return Ok(()) };
-    let mut filters =
-        state.names.id_of(name).into_iter().flat_map(|id| own_filters(named(log, id)));
     let problem = match state.owners.of(name) {
         Some(owner) if owner == user => return Ok(()),
         Some(_) => "belongs to another user",
-        None if !account.may_read_anything() => "needs a user with a subscribe rule",
-        None if !filters.all(|filter| account.covers(filter)) => {
-            "has a filter outside this user's rules"
+        None if !account.may_read_anything() && !account.is_admin() => {
+            return Err(ErrorCode::FORBIDDEN_NAME.because("it has no subscribe rule"));
         }
+        None if !may_inherit(state, account, name) => "is from before the broker had users",
         None if state.owners.count_of(user) >= limits.names_per_user => {
             let detail = format_args!("one user may have {}", limits.names_per_user);
             return Err(ErrorCode::TOO_MANY_SUBSCRIPTIONS.because(detail));
         }
         None => return Ok(()),
     };
-    Err(ErrorCode::FORBIDDEN_NAME.because(format_args!("{name} {problem}")))
+    let advice = "an admin can hand it over with `holdline subscriptions give`";
+    Err(ErrorCode::FORBIDDEN_NAME.because(format_args!("{name} {problem}; {advice}")))
 }
 
-/// Gives a name that is in use to `user`, and says whether that changed anything.
-pub(super) fn give(log: &mut Log, name: &Name, user: Option<&str>) -> bool {
-    let state = log.state();
-    let new = user.filter(|_| state.owners.of(name) != user && state.uses(name));
-    new.map(|user| log.append(Record::Owned(name.clone(), user.to_owned()), None)).is_some()
+/// Makes the caller the owner of a name that is in use and has none.
+pub(super) fn claim(log: &mut Log, caller: &Caller, name: &Name) {
+    if let Some(user) = caller.account.user()
+        && log.state().owners.of(name).is_none()
+        && log.state().uses(name)
+    {
+        log.append(Record::Owned(name.clone(), user.to_owned()), None);
+    }
+}
+
+/// Only a name's filters show whom it was meant for. With none, it must have nothing to give away.
+fn may_inherit(state: &State, account: &Account, name: &Name) -> bool {
+    if filters_of(state, name).next().is_some() {
+        return filters_of(state, name).all(|filter| account.covers(filter));
+    }
+    state.dead_letters.count_of(name) == 0
+        && state.workers.all.get(name).is_none_or(|worker| !worker.has_orders())
+}
+
+fn filters_of<'a>(state: &'a State, name: &Name) -> impl Iterator<Item = &'a Filter> + use<'a> {
+    state.names.id_of(name).and_then(|id| state.names.get(id)).into_iter().flat_map(own_filters)
+}
+
+impl Intake {
+    /// A broker without users takes any `user`, so that names can be made ready for them.
+    pub async fn give(
+        &self,
+        name: Name,
+        user: UserName,
+        caller: &Caller,
+        directory: &Directory,
+    ) -> Result<(), ProtocolError> {
+        let refusal = |problem: String| Err(ErrorCode::FORBIDDEN_NAME.because(problem));
+        if !caller.account.is_admin() {
+            return refusal("only an admin gives a name to a user".into());
+        }
+        let Some(heir) = directory.account(user.as_str()).cloned() else {
+            return refusal(format!("there is no user {user}"));
+        };
+        self.ask(move |desk| {
+            let state = desk.log.state();
+            if !state.uses(&name) {
+                return Err(ErrorCode::NO_SUCH_SUBSCRIPTION.because(name));
+            }
+            filters_of(state, &name).try_for_each(|filter| heir.check_named_filter(filter))?;
+            if state.owners.of(&name) != Some(user.as_str()) {
+                if let Some(id) = state.names.id_of(&name).filter(|_| heir.user().is_some()) {
+                    desk.holds.dismiss_all(&mut desk.log, id, ErrorCode::FORBIDDEN_NAME);
+                }
+                desk.log.append(Record::Owned(name, user.to_string()), None);
+            }
+            Ok(())
+        })
+        .await?
+    }
+
+    /// Such a name goes on keeping events, since its user may be put right; but no one drains it.
+    pub fn warn_of_strays(&self, directory: Arc<Directory>) {
+        self.send(move |desk| {
+            let state = desk.log.state();
+            let is_stray = |name: &&Name| {
+                let is_fit = |owner: &Arc<Account>| filters_of(state, name).all(|filter| owner.covers(filter));
+                state.owners.of(name).is_some_and(|owner| !directory.account(owner).is_some_and(is_fit))
+            };
+            let strays = Vec::from_iter(state.names.iter().map(|(_, named)| &named.name).filter(is_stray).map(Name::as_str));
+            if !strays.is_empty() {
+                warn!(
+                    "{} subscriptions keep events that their owner is gone for or may not read, and \
+                     will make publishers wait; delete them, give them away or remove those filters: {}",
+                    strays.len(),
+                    strays[..strays.len().min(SHOWN_NAMES)].join(" ")
+                );
+            }
+        });
+    }
 }

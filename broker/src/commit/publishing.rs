@@ -123,7 +123,7 @@ pub(super) fn publish(
         Some(prepared) => prepared.store(desk, Record::Events(events)),
         None => _ = desk.log.append(Record::Events(events), None),
     }
-    Outcome::Stored(receipt)
+    Outcome::Stored(receipt.into())
 }
 
 /// Stores a batch that has no publisher.

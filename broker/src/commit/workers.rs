@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use holdline_protocol::error::{ErrorCode, ProtocolError};
-use holdline_protocol::frame::Id;
+use holdline_protocol::frame::{Claim, Id};
 use holdline_protocol::limits::MAX_SETTINGS_BYTES;
 use holdline_protocol::named::Name;
 use holdline_protocol::worker::{
@@ -11,7 +11,7 @@ use holdline_protocol::worker::{
 };
 
 use super::intake::{Desk, Intake};
-use super::ownership::{check_manage, check_use, give, may_manage};
+use super::ownership::{check_manage, check_use, claim, may_manage};
 use crate::access::{Account, Caller};
 use crate::log::record::Record;
 use crate::log::workers::{Instance, Worker, WorkerChange};
@@ -32,22 +32,16 @@ impl Intake {
         caller: Caller,
         is_present: impl Presence,
     ) -> Result<Vec<Briefing>, ErrorCode> {
-        let Supervise { claim, process, statuses } = supervise;
+        let Supervise { claim: Claim { client, .. }, process, statuses } = supervise;
         self.ask(move |desk| {
             for (name, status) in statuses {
                 if check_use(&desk.log, &caller, &name).is_ok() {
-                    report(
-                        desk,
-                        name.clone(),
-                        claim.client,
-                        (process.clone(), status),
-                        &is_present,
-                    );
-                    give(&mut desk.log, &name, caller.account.user());
+                    report(desk, name.clone(), client, (process.clone(), status), &is_present);
+                    claim(&mut desk.log, &caller, &name);
                 }
             }
             let brief = |name| match check_use(&desk.log, &caller, &name) {
-                Ok(()) => brief(desk.log.state(), name, claim.client),
+                Ok(()) => brief(desk.log.state(), name, client),
                 Err(_) => Briefing {
                     name,
                     orders: Orders::default(),
@@ -89,11 +83,14 @@ impl Intake {
     ) -> Result<Vec<WorkerListing>, ProtocolError> {
         self.ask(move |desk| {
             check_manage(desk.log.state(), &caller.account, &name)?;
-            // As with a subscription, an admin gives settings ahead of time for someone else.
-            let owner = caller.account.user().filter(|_| !caller.account.is_admin());
-            owner.map_or(Ok(()), |_| check_use(&desk.log, &caller, &name))?;
+            let is_new = !desk.log.state().uses(&name);
+            if is_new {
+                check_use(&desk.log, &caller, &name)?;
+            }
             give_order(desk, &name, order, &is_present)?;
-            give(&mut desk.log, &name, owner);
+            if is_new {
+                claim(&mut desk.log, &caller, &name);
+            }
             Ok(describe(desk.log.state(), &name, &is_present))
         })
         .await?

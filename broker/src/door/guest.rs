@@ -2,14 +2,16 @@
 
 use std::sync::Arc;
 
+use futures_util::FutureExt;
 use holdline_protocol::error::{ErrorCode, ProtocolError};
 use holdline_protocol::login::Token;
 use holdline_transport::tls::Chain;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
+use tracing::{debug, info, warn};
 
 use super::{Door, Source};
 use crate::access::{Caller, Digest, Proof, Tls};
-use crate::limits::FAILED_LOGIN_PAUSE;
+use crate::limits::{FAILED_LOGIN_PAUSE, FAREWELL_TIMEOUT};
 use crate::memory::Payer;
 
 /// A connection's place among the strangers or the logins, until it is dropped.
@@ -42,6 +44,7 @@ impl Guest {
         );
         match self.door.log_in(self.serial, self.source, proof, &self.payer.dismissal) {
             Ok(account) => {
+                self.payer.join(account.name.as_ref().ok_or(self.source));
                 Ok(Caller { account, limits: self.door.limits.clone(), payer: self.payer.clone() })
             }
             Err(error) if error.code == ErrorCode::LOGIN_FAILED => {
@@ -56,8 +59,33 @@ impl Guest {
         }
     }
 
+    pub fn has_logged_in(&self) -> bool {
+        self.door.hall().logins.contains_key(&self.serial)
+    }
+
+    /// Gives `farewell` a little time, unless the connection's socket is needed for another.
+    pub async fn see_off(&self, farewell: impl Future) {
+        let farewell = timeout(FAREWELL_TIMEOUT, farewell);
+        match self.payer.dismissal.reason() {
+            None => drop(self.payer.dismissal.ends(farewell).await),
+            Some(_) if self.has_logged_in() => drop(farewell.await),
+            Some(_) => drop(farewell.now_or_never()),
+        }
+    }
+
+    pub fn log_closing(&self, error: &ProtocolError) {
+        match error.code {
+            ErrorCode::SHUTTING_DOWN | ErrorCode::SUPERSEDED | ErrorCode::SUBSCRIPTION_MOVED => {
+                debug!("closing: {error}")
+            }
+            _ if !self.may_complain() => debug!("closing: {error}"),
+            ErrorCode::TIMED_OUT | ErrorCode::ACCESS_CHANGED => info!("closing: {error}"),
+            _ => warn!("closing: {error}"),
+        }
+    }
+
     /// Whether to log what has gone wrong, since clients must not be able to flood the log.
-    pub fn may_complain(&self) -> bool {
+    fn may_complain(&self) -> bool {
         self.door.hall().failures.may_complain()
     }
 

@@ -19,6 +19,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use hashbrown::HashMap;
 use holdline_protocol::error::{ErrorCode, ProtocolError};
+use tokio::sync::Notify;
 use tokio::time::Instant;
 use tracing::info;
 
@@ -38,6 +39,8 @@ pub struct Door {
     pub limits: Arc<Limits>,
     /// Strangers and users together, as far as the system's files go.
     pub max_sockets: usize,
+    /// Rung at the start if there are users, and at each reload.
+    pub has_new_users: Notify,
     memory: Arc<Memory>,
     hall: Mutex<Hall>,
     /// One reload at a time.
@@ -74,10 +77,14 @@ impl Door {
             logins_by_source: HashMap::new(),
             failures: Failures::default(),
         };
-        let memory = Memory::new(limits.client_memory);
+        let (memory, has_new_users) = (Memory::new(limits.client_memory), Notify::new());
+        if !hall.directory.is_open() {
+            has_new_users.notify_one();
+        }
         Arc::new(Self {
             limits,
             max_sockets: max_sockets(),
+            has_new_users,
             memory,
             hall: hall.into(),
             reloading: Mutex::default(),
@@ -192,6 +199,7 @@ impl Reloader {
             revoked.inspect(|login| login.dismissal.give(ErrorCode::ACCESS_CHANGED)).count();
         drop(hall);
         info!(users, closed, "reloaded users, rules and certificates");
+        door.has_new_users.notify_one();
         Ok(())
     }
 }

@@ -52,13 +52,17 @@ impl Strangers {
     }
 
     fn dismiss(&mut self, serial: u64, reason: ErrorCode) {
-        self.remove(serial).iter().for_each(|dismissal| dismissal.give(reason));
+        if let Some(dismissal) = self.remove(serial) {
+            dismissal.give(reason);
+        }
     }
 
     fn change(&mut self, source: Source, change: impl FnOnce(&mut BTreeSet<u64>) -> bool) {
         let rank = |own: &BTreeSet<u64>| own.first().map(|oldest| (own.len(), Reverse(*oldest)));
         let mut own = self.by_source.remove(&source).unwrap_or_default();
-        rank(&own).iter().for_each(|old| _ = self.ranks.remove(old));
+        if let Some(old) = rank(&own) {
+            self.ranks.remove(&old);
+        }
         change(&mut own);
         if let Some(new) = rank(&own) {
             self.ranks.insert(new);

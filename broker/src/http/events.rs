@@ -1,7 +1,6 @@
 //! `GET /v1/events`: a subscriber as Server-Sent Events.
 
 use std::convert::Infallible;
-use std::io::Write;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,12 +16,12 @@ use holdline_protocol::frame::{Deliver, Marks};
 use holdline_protocol::json::JsonEvent;
 use holdline_protocol::position::{Gap, GapCause, Position, Start};
 use holdline_protocol::topic::Filter;
-use serde::Serialize;
 use serde_json::json;
 use tokio::time::timeout;
 
 use super::Visit;
 use super::event_id::EventId;
+use super::event_text::EventText;
 use super::refusal::{Refusal, bad_request};
 use super::request::{header, log_in, parameters, unknown_parameter};
 use crate::access::Caller;
@@ -45,21 +44,18 @@ struct Stream {
     id: EventId,
     /// A delivery that is partly written.
     current: Option<(Deliver, Batch, Bookmark)>,
-    out: Vec<u8>,
+    text: EventText,
     tab: Tab,
 }
 
 pub(super) async fn stream(request: Request) -> Result<Response, Refusal> {
-    let mut out = format!("retry: {}\n\n", fastrand::u32(RETRY_MILLIS)).into_bytes();
-    let body = match Stream::open(request.into_parts().0, out.clone()).await {
-        Ok(opened) => Body::from_stream(stream::unfold(opened, async |mut opened| {
-            Some((Ok::<_, Infallible>(opened.next_chunk().await?), opened))
+    let body = match Stream::open(request.into_parts().0).await {
+        Ok(opened) => Body::from_stream(stream::unfold(Some(opened), async |open| {
+            let (chunk, open) = open?.next_chunk().await;
+            Some((Ok::<_, Infallible>(chunk), open))
         })),
         // After any status but 200, a browser never tries again.
-        Err(refusal) if refusal.0.code.is_temporary() => {
-            write_event(&mut out, Some("unavailable"), None, &refusal);
-            out.into()
-        }
+        Err(refusal) if refusal.0.code.is_temporary() => last_words(opening(), refusal).into(),
         Err(refusal) => return Err(refusal),
     };
     let headers = [
@@ -72,8 +68,22 @@ pub(super) async fn stream(request: Request) -> Result<Response, Refusal> {
     Ok((headers, body).into_response())
 }
 
+fn opening() -> EventText {
+    let mut text = EventText::default();
+    text.write_retry(fastrand::u32(RETRY_MILLIS));
+    text
+}
+
+/// A browser connects again when the stream ends.
+fn last_words(mut text: EventText, reason: Refusal) -> Vec<u8> {
+    if text.is_between_events() {
+        text.write_news("unavailable", &reason, None);
+    }
+    text.ready
+}
+
 impl Stream {
-    async fn open(mut request: Parts, out: Vec<u8>) -> Result<Self, Refusal> {
+    async fn open(mut request: Parts) -> Result<Self, Refusal> {
         let (visit, caller) = log_in(&mut request).await?;
         let (filters, from) = read_query(&request, &caller)?;
         let last = header(&request, "last-event-id")?.filter(|text| !text.is_empty());
@@ -92,7 +102,7 @@ impl Stream {
         let (subscription, subscribed) =
             Subscription::open(feed.clone(), intake, caller, origin, marks, filters).await?;
         let id = EventId { position: subscribed.position, marks: subscribed.marks };
-        let mut stream = Self { visit, subscription, id, current: None, out, tab };
+        let mut stream = Self { visit, subscription, id, current: None, text: opening(), tab };
         match origin.replaced_from() {
             Some(first) => stream.write_gap(Gap::log_replaced(first)),
             // With no id yet, a browser that lost the stream now would start again from its `now`.
@@ -101,30 +111,28 @@ impl Stream {
         Ok(stream)
     }
 
-    /// `None` ends the stream. A browser then connects again.
-    async fn next_chunk(&mut self) -> Option<Vec<u8>> {
+    /// Also gives itself back, unless that was the last.
+    async fn next_chunk(mut self) -> (Vec<u8>, Option<Self>) {
         // hyper asks for more once the last chunk has nearly gone.
         self.tab.note_progress();
-        self.fill().await.ok()??;
-        self.subscription.settle_memory(false).ok()?;
-        let current = self.current.iter().map(|(deliver, ..)| &deliver.batch);
-        self.tab.hold_shared(self.out.capacity(), current).ok()?;
-        Some(std::mem::take(&mut self.out))
+        let visit = self.visit.clone();
+        let filled = visit.guest.payer.dismissal.ends(self.fill()).await;
+        match filled.unwrap_or_else(|reason| Err(reason.into())) {
+            Ok(()) => (std::mem::take(&mut self.text.ready), Some(self)),
+            Err(error) => (last_words(self.text, error.into()), None),
+        }
     }
 
-    /// Waits for something to write. `None` if the broker is stopping.
-    async fn fill(&mut self) -> Result<Option<()>, ProtocolError> {
-        while self.out.len() < CHUNK_BYTES.min(self.subscription.portion_bytes()) {
-            if self.write_next_event() {
+    /// Waits for something to write.
+    async fn fill(&mut self) -> Result<(), ProtocolError> {
+        while self.text.ready.len() < CHUNK_BYTES.min(self.subscription.portion_bytes()) {
+            if self.write_from_delivery() {
                 continue;
             }
-            let delivery = if self.out.is_empty() {
+            let delivery = if self.text.ready.is_empty() {
                 self.tab.hold(0).and(self.subscription.settle_memory(true))?;
                 let next = timeout(HEARTBEAT, self.subscription.next());
-                let Some(next) = self.visit.context.stopping.run_until_cancelled(next).await else {
-                    return Ok(None);
-                };
-                next.ok().transpose()?
+                self.visit.context.unless_stopping(next).await?.ok().transpose()?
             } else {
                 self.subscription.next_now()?
             };
@@ -135,15 +143,21 @@ impl Stream {
                 }
                 Some(Delivery::Gap(gap)) => self.write_gap(gap),
                 Some(Delivery::Passed { .. }) => self.write_position(),
-                None if self.out.is_empty() => self.write_position(),
+                None if self.text.ready.is_empty() => self.write_position(),
                 None => break,
             }
         }
-        Ok(Some(()))
+        self.subscription.settle_memory(false)?;
+        let current = self.current.iter().map(|(deliver, ..)| &deliver.batch);
+        Ok(self.tab.hold_shared(self.text.ready.capacity(), current)?)
     }
 
-    /// Says whether there was one in hand.
-    fn write_next_event(&mut self) -> bool {
+    /// Says whether anything was left of it.
+    fn write_from_delivery(&mut self) -> bool {
+        if !self.text.is_between_events() {
+            self.text.write_piece(&self.id);
+            return true;
+        }
         let Some((deliver, batch, bookmark)) = &mut self.current else { return false };
         let Some(slot) = batch.next_slot(bookmark) else {
             self.current = None;
@@ -158,14 +172,14 @@ impl Stream {
             deliver.stored_at,
             deliver.possible_repeat,
         );
-        write_event(&mut self.out, None, Some(&self.id), &event);
+        self.text.write_event(event, batch.bytes(), batch.payload(&slot), &self.id);
         true
     }
 
     fn write_position(&mut self) {
         self.id.position = self.subscription.position();
         let data = json!({ "position": self.id.position.to_string() });
-        write_event(&mut self.out, Some("position"), Some(&self.id), &data);
+        self.text.write_news("position", &data, Some(&self.id));
     }
 
     fn write_gap(&mut self, gap: Gap) {
@@ -180,20 +194,8 @@ impl Stream {
         };
         self.id.position = self.subscription.position();
         let data = json!({ "cause": cause, "first": first, "last": last, "certain": is_certain, "message": gap.to_string() });
-        write_event(&mut self.out, Some("gap"), Some(&self.id), &data);
+        self.text.write_news("gap", &data, Some(&self.id));
     }
-}
-
-/// JSON has no line breaks, so the data is one line whatever the payload.
-fn write_event(out: &mut Vec<u8>, kind: Option<&str>, id: Option<&EventId>, data: &impl Serialize) {
-    let mut write = || {
-        kind.map_or(Ok(()), |kind| writeln!(out, "event: {kind}"))?;
-        id.map_or(Ok(()), |id| writeln!(out, "id: {id}"))?;
-        out.write_all(b"data: ")?;
-        serde_json::to_writer(&mut *out, data)?;
-        out.write_all(b"\n\n")
-    };
-    write().expect("a vector grows");
 }
 
 fn read_query(request: &Parts, caller: &Caller) -> Result<(Vec<Filter>, Start), Refusal> {

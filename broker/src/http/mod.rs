@@ -6,10 +6,11 @@
 //! | `sites` | Which pages may use the broker |
 //! | `request` | A request's login, query and body |
 //! | `publish`, `new_event` | `POST` of one event or of many, and their forms |
-//! | `events`, `event_id` | Server-Sent Events, and resuming them |
+//! | `events`, `event_text`, `event_id` | Server-Sent Events, their text, and resuming them |
 //! | `refusal` | Errors as responses |
 
 mod event_id;
+mod event_text;
 mod events;
 mod new_event;
 mod publish;
@@ -25,10 +26,12 @@ use std::sync::{Arc, LazyLock, Mutex};
 
 use axum::body::HttpBody;
 use axum::extract::Request;
-use axum::http::StatusCode;
+use axum::http::header::CONNECTION;
+use axum::http::{HeaderValue, Method, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Extension, Router};
+use futures_util::FutureExt;
 use holdline_protocol::address::WEBSOCKET_PATH;
 use holdline_protocol::error::ErrorCode;
 use holdline_protocol::frame::Id;
@@ -40,16 +43,14 @@ use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::io::AsyncWriteExt;
-use tokio::time::timeout;
 use tracing::debug;
 
 use self::refusal::{Refusal, bad_request};
 use crate::context::Context;
 use crate::door::Guest;
-use crate::limits::{FAREWELL_TIMEOUT, HTTP_IDLE_TIMEOUT};
+use crate::limits::HTTP_IDLE_TIMEOUT;
 use crate::listener::Kind;
 use crate::memory::Tab;
-use crate::session::log_closing;
 
 static ROUTES: LazyLock<TowerToHyperService<Router>> = LazyLock::new(|| {
     let routes = Router::new()
@@ -74,6 +75,15 @@ struct Visit {
     is_upgrading: AtomicBool,
 }
 
+impl Visit {
+    fn hold(&self, response_bytes: usize) {
+        let mut tab = self.tab.lock().unwrap();
+        tab.note_progress();
+        // If this fails, the connection is dismissed.
+        let _ = tab.hold(response_bytes);
+    }
+}
+
 /// Serves requests until the connection ends, or becomes the WebSocket that this returns.
 pub async fn serve(
     transport: Box<dyn Transport>,
@@ -94,60 +104,71 @@ pub async fn serve(
         );
 
     let (mut stopping, mut is_stopping) = (pin!(context.stopping.cancelled()), false);
-    let serving = poll_fn(|task| {
+    let mut serving = poll_fn(|task| {
         if !is_stopping && stopping.as_mut().poll(task).is_ready() {
             is_stopping = true;
             std::pin::Pin::new(&mut connection).graceful_shutdown();
         }
         connection.poll_without_shutdown(task)
     });
-    let ended = guest.payer.dismissal.ends(serving).await;
-    let ended = ended.inspect_err(|reason| log_closing(&(*reason).into(), guest)).ok()?;
-    let parts = connection.into_parts();
-    let mut transport = parts.io.into_inner();
+    let ended = guest.payer.dismissal.ends(&mut serving).await;
+    if ended.is_err() {
+        // So that a request that is under way gets the reason.
+        serving.now_or_never();
+    }
+    let (mut transport, has_read_ahead) = {
+        let parts = connection.into_parts();
+        (parts.io.into_inner(), !parts.read_buf.is_empty())
+    };
+    visit.hold(0);
     match ended {
         // A client must wait for the answer before it sends frames.
-        Ok(()) if visit.is_upgrading.load(Ordering::Relaxed) && parts.read_buf.is_empty() => {
+        Ok(Ok(())) if visit.is_upgrading.load(Ordering::Relaxed) && !has_read_ahead => {
             return Some(Box::new(WebSocket::server(transport)));
         }
-        Ok(()) => debug!("closed"),
-        Err(error) => debug!("lost: {error}"),
+        Ok(Ok(())) => debug!("closed"),
+        Ok(Err(error)) => debug!("lost: {error}"),
+        Err(reason) => guest.log_closing(&reason.into()),
     }
     // Closing with a refused body unread would reset the connection, and destroy the answer.
     let farewell = async {
         transport.shutdown().await?;
         tokio::io::copy(&mut transport, &mut tokio::io::sink()).await
     };
-    let farewell = guest.payer.dismissal.ends(timeout(FAREWELL_TIMEOUT, farewell));
-    context.stopping.run_until_cancelled(farewell).await;
+    context.stopping.run_until_cancelled(guest.see_off(farewell)).await;
     None
 }
 
-async fn answer(visit: Arc<Visit>, mut request: Request<Incoming>) -> Result<Response, Infallible> {
-    let mut response = match sites::check(&visit, &request) {
-        Ok(site) => {
-            let mut response = match sites::preflight(&request) {
-                Some(response) => response,
-                None => {
-                    request.extensions_mut().insert(visit.clone());
-                    ROUTES.call(request).await?
-                }
-            };
-            site.into_iter().for_each(|site| sites::allow(site, &mut response));
-            response
-        }
-        Err(error) => Refusal::from(error).into_response(),
+async fn answer(visit: Arc<Visit>, request: Request<Incoming>) -> Result<Response, Infallible> {
+    let (guest, site) = (&visit.guest, sites::check(&visit, &request));
+    let mut response = match &site {
+        Err(error) => Refusal(error.clone()).into_response(),
+        Ok(_) if request.method() == Method::OPTIONS => sites::preflight(),
+        Ok(_) => route(&visit, request).await,
     };
-    if let Some(Refusal(error)) = response.extensions_mut().remove()
-        && refusal::concerns_operator(&error)
-    {
-        log_closing(&error, &visit.guest);
+    if let Ok(Some(site)) = site {
+        sites::allow(site, &mut response);
     }
-    let mut tab = visit.tab.lock().unwrap();
-    tab.note_progress();
-    // If this fails, the connection is dismissed.
-    let _ = tab.hold(response.body().size_hint().lower() as usize);
+    let refusal = response.extensions_mut().remove::<Refusal>();
+    let is_turned_away = refusal
+        .filter(Refusal::is_about_entry)
+        .map(|Refusal(error)| guest.log_closing(&error))
+        .is_some();
+    let is_stranger =
+        || response.status() != StatusCode::SWITCHING_PROTOCOLS && !guest.has_logged_in();
+    if is_turned_away || guest.payer.dismissal.reason().is_some() || is_stranger() {
+        response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+    }
+    visit.hold(response.body().size_hint().lower() as usize);
     Ok(response)
+}
+
+async fn route(visit: &Arc<Visit>, mut request: Request<Incoming>) -> Response {
+    request.extensions_mut().insert(visit.clone());
+    match visit.guest.payer.dismissal.ends(ROUTES.call(request)).await {
+        Ok(Ok(response)) => response,
+        Err(reason) => Refusal::from(reason).into_response(),
+    }
 }
 
 /// The client logs in with its first frame, as on any other transport.

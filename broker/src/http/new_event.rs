@@ -7,6 +7,7 @@ use axum::http::request::Parts;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use holdline_protocol::batch::{Draft, Field, MetadataBuilder};
+use holdline_protocol::limits::MAX_METADATA_BYTES;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
@@ -29,7 +30,7 @@ struct Json<'a> {
     payload: Option<&'a RawValue>,
     payload_base64: Option<String>,
     key: Option<String>,
-    headers: Option<Headers>,
+    headers: Option<&'a RawValue>,
     #[serde(default)]
     retain: bool,
     expires_after_ms: Option<u64>,
@@ -47,11 +48,19 @@ struct Json<'a> {
     _possible_repeat: Option<IgnoredAny>,
 }
 
+/// The text of one event. A list of shorter values would take many times its size in memory.
 #[derive(Deserialize)]
-#[serde(untagged, expecting = "headers are an object of strings, or a list of [name, value] pairs")]
-enum Headers {
-    Pairs(Vec<(String, String)>),
-    Object(BTreeMap<String, String>),
+#[serde(try_from = "&'a RawValue", bound = "'de: 'a")]
+pub(super) struct Unread<'a>(&'a str);
+
+impl<'a> TryFrom<&'a RawValue> for Unread<'a> {
+    type Error = &'static str;
+
+    fn try_from(value: &'a RawValue) -> Result<Self, Self::Error> {
+        let is_plausible =
+            value.get().len() >= r#"{"topic":""}"#.len() && value.get().starts_with('{');
+        is_plausible.then(|| Self(value.get())).ok_or("each event is an object with a topic")
+    }
 }
 
 impl<'a> NewEvent<'a> {
@@ -93,8 +102,8 @@ impl<'a> NewEvent<'a> {
     }
 
     /// `usual_key` is its idempotency key, unless it has its own.
-    pub fn from_json(text: &'a RawValue, usual_key: Option<String>) -> Result<Self, String> {
-        let json: Json = serde_json::from_str(text.get()).map_err(|error| error.to_string())?;
+    pub fn from_json(Unread(text): Unread<'a>, usual_key: Option<String>) -> Result<Self, String> {
+        let json: Json = serde_json::from_str(text).map_err(|error| error.to_string())?;
         let payload = match (json.payload.map(RawValue::get), json.payload_base64) {
             (Some(_), Some(_)) => return Err("it has both `payload` and `payload_base64`".into()),
             (Some(text), _) if text.starts_with('"') => serde_json::from_str::<String>(text)
@@ -108,13 +117,11 @@ impl<'a> NewEvent<'a> {
                 .into(),
             (None, None) => return Err("it has no `payload` or `payload_base64`".into()),
         };
-        let headers = match json.headers {
-            Some(Headers::Pairs(pairs)) => pairs,
-            Some(Headers::Object(object)) => object.into_iter().collect(),
-            None => Vec::new(),
-        };
-        let (mut metadata, idempotency_key) =
-            (MetadataBuilder::default(), json.idempotency_key.or(usual_key));
+        let headers = json.headers.map_or(Ok(Vec::new()), |headers| read_headers(headers.get()))?;
+        let (mut metadata, idempotency_key) = (
+            MetadataBuilder::default(),
+            json.idempotency_key.filter(|key| !key.is_empty()).or(usual_key),
+        );
         let fields = (json.key.as_deref().map(Field::Key).into_iter())
             .chain(headers.iter().map(|(name, value)| Field::Header(name, value)))
             .chain(json.retain.then_some(Field::Retain))
@@ -125,8 +132,20 @@ impl<'a> NewEvent<'a> {
     }
 }
 
+fn read_headers(text: &str) -> Result<Vec<(String, String)>, String> {
+    // Escapes take up to six bytes for one.
+    if text.len() > 6 * MAX_METADATA_BYTES {
+        return Err(format!("its headers take more than {MAX_METADATA_BYTES} bytes"));
+    }
+    let read = match text.starts_with('{') {
+        true => serde_json::from_str::<BTreeMap<_, _>>(text).map(Vec::from_iter),
+        false => serde_json::from_str(text),
+    };
+    read.map_err(|_| "`headers` is an object of strings, or a list of [name, value] pairs".into())
+}
+
 /// The values of a JSON array, or of JSON lines.
-pub(super) fn split(body: &[u8]) -> Result<Vec<&RawValue>, Refusal> {
+pub(super) fn split(body: &[u8]) -> Result<Vec<Unread<'_>>, Refusal> {
     let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
     let values: Result<Vec<_>, _> = match body.trim_ascii_start() {
         [b'[', ..] => serde_json::from_slice(body),

@@ -118,7 +118,8 @@ async fn store(
 ) -> Result<Vec<Fate>, Refusal> {
     let (sender, mut queued) = (Sender::new(&visit.context.intake, caller), Vec::new());
     for batch in batches {
-        queued.push((batch.count(), sender.post(visit.id, batch).await?));
+        let (count, posting) = (batch.count(), sender.post(visit.id, batch));
+        queued.push((count, visit.context.unless_stopping(posting).await??));
     }
     let mut fates = Vec::new();
     for (count, receipt) in queued {

@@ -2,9 +2,7 @@
 
 use std::fmt::Display;
 
-use axum::http::header::{
-    CONNECTION, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE, X_CONTENT_TYPE_OPTIONS,
-};
+use axum::http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE, X_CONTENT_TYPE_OPTIONS};
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use holdline_protocol::error::{ErrorCode, ProtocolError};
@@ -24,15 +22,17 @@ pub(super) fn bad_request(detail: impl Display) -> Refusal {
     ErrorCode::BAD_REQUEST.because(detail).into()
 }
 
-/// Whether it is about who gets in, and not about one request.
-pub(super) fn concerns_operator(error: &ProtocolError) -> bool {
-    matches!(
-        error.code,
-        ErrorCode::LOGIN_FAILED
-            | ErrorCode::TOO_MANY_FAILED_LOGINS
-            | ErrorCode::FORBIDDEN_ORIGIN
-            | ErrorCode::TOO_MANY_CONNECTIONS
-    )
+impl Refusal {
+    /// Whether it is about who gets in, and not about one request.
+    pub fn is_about_entry(&self) -> bool {
+        matches!(
+            self.0.code,
+            ErrorCode::LOGIN_FAILED
+                | ErrorCode::TOO_MANY_FAILED_LOGINS
+                | ErrorCode::FORBIDDEN_ORIGIN
+                | ErrorCode::TOO_MANY_CONNECTIONS
+        )
+    }
 }
 
 pub(super) fn json(status: StatusCode, value: &impl Serialize) -> Response {
@@ -74,7 +74,6 @@ impl IntoResponse for Refusal {
             (true, X_CONTENT_TYPE_OPTIONS, "nosniff"),
             (status == StatusCode::UNAUTHORIZED, WWW_AUTHENTICATE, "Bearer"),
             (status == StatusCode::SERVICE_UNAVAILABLE, RETRY_AFTER, "1"),
-            (concerns_operator(&self.0), CONNECTION, "close"),
         ];
         for (_, name, value) in headers.into_iter().filter(|(applies, ..)| *applies) {
             response.headers_mut().insert(name, HeaderValue::from_static(value));

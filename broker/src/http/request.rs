@@ -10,6 +10,7 @@ use bytes::Bytes;
 use futures_util::StreamExt;
 use holdline_protocol::error::ErrorCode;
 use holdline_protocol::login::Token;
+use percent_encoding::percent_decode_str;
 use tokio::time::timeout;
 
 use super::Visit;
@@ -35,6 +36,10 @@ pub(super) async fn log_in(request: &mut Parts) -> Result<(Arc<Visit>, Caller), 
             .map(|(_, token)| Token::from(&*token)),
     };
     let caller = visit.guest.log_in(token.as_ref()).await?;
+    // The query's parser would put U+FFFD for such bytes, and so alter a key or a filter.
+    percent_decode_str(request.uri.query().unwrap_or_default())
+        .decode_utf8()
+        .map_err(|_| bad_request("the query is not UTF-8"))?;
     Ok((visit, caller))
 }
 
@@ -76,7 +81,7 @@ pub(super) async fn read_body(
         if bytes.len() > most {
             return Err(too_large());
         }
-        tab.hold(bytes.capacity())?;
+        tab.hold(bytes.len())?;
     }
     Ok(bytes.into())
 }

@@ -4,9 +4,9 @@
 use std::net::IpAddr;
 
 use axum::extract::Request;
+use axum::http::StatusCode;
 use axum::http::header::{self, HeaderValue};
 use axum::http::uri::Authority;
-use axum::http::{Method, StatusCode};
 use axum::response::{IntoResponse, Response};
 use holdline_protocol::error::{ErrorCode, ProtocolError};
 
@@ -61,8 +61,8 @@ fn is_own(authority: &Authority, listed: &[Origin]) -> bool {
         || listed.iter().any(|origin| origin.host.eq_ignore_ascii_case(host))
 }
 
-/// The answer, if a browser is asking what a page may send.
-pub(super) fn preflight<Body>(request: &Request<Body>) -> Option<Response> {
+/// The answer to a browser that asks what a page may send.
+pub(super) fn preflight() -> Response {
     let allowed = [
         (header::ACCESS_CONTROL_ALLOW_METHODS, "GET, POST"),
         (
@@ -71,7 +71,7 @@ pub(super) fn preflight<Body>(request: &Request<Body>) -> Option<Response> {
         ),
         (header::ACCESS_CONTROL_MAX_AGE, "600"),
     ];
-    (request.method() == Method::OPTIONS).then(|| (StatusCode::NO_CONTENT, allowed).into_response())
+    (StatusCode::NO_CONTENT, allowed).into_response()
 }
 
 /// Lets the pages of `origin` read `response`.

@@ -50,7 +50,7 @@ const ANY: RangeInclusive<usize> = 1..=usize::MAX;
 limits! {
     connections: usize = 100_000, count(ANY);
     connections_per_address: usize = 25_000, count(ANY);
-    pending_logins: usize = 10_000, count(ANY);
+    pending_logins: usize = 6_000, count(ANY);
     login_timeout: Duration = Duration::from_secs(30), time(Duration::from_millis(100)..=Duration::from_secs(3600));
     login_size: usize = 32 * KIB, size(8 * KIB..=MIB);
     failed_logins: usize = 100, count(ANY);

@@ -32,9 +32,9 @@ impl IdempotencyKeys {
         self.seqs = self.entries.iter().map(|(digest, seq, _)| (*digest, *seq)).collect();
     }
 
-    /// `None` if the event has no key.
+    /// `None` if the event has no key. An empty one is a variable that was never set.
     pub fn digest(&self, batch: &Batch, slot: &Slot) -> Option<Digest> {
-        let key = batch.metadata(slot).idempotency_key()?;
+        let key = batch.metadata(slot).idempotency_key().filter(|key| !key.is_empty())?;
         let mut hasher = SipHasher13::new_with_key(&self.secret.0);
         // No topic holds a NUL, so the two parts cannot run together.
         [batch.topic(slot).as_str(), "\0", key]

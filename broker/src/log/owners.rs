@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use holdline_protocol::named::Name;
 use serde::{Deserialize, Serialize};
 
-/// A name has no owner if a broker without users made it, or an admin made it for someone else.
+/// A name has no owner if a broker without users made it.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Owners {
     by_name: BTreeMap<Name, String>,

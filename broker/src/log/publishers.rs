@@ -1,6 +1,7 @@
 //! How far each publisher has got, so that a resend is confirmed and not stored again.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use hashbrown::HashMap;
 use holdline_protocol::frame::{Id, Receipt};
@@ -30,10 +31,11 @@ pub struct Mark {
     settled: u64,
     /// Of the batches up to this number, it cannot say which were stored.
     vouches_after: u64,
-    /// For the batches after `settled`, in order.
-    receipts: VecDeque<Receipt>,
+    /// For the batches after `settled`, in order. They are shared, since a few bytes can ask for
+    /// all.
+    receipts: VecDeque<Arc<Receipt>>,
     /// An outbox's earlier receipts that list refusals, which a copy of it has yet to hear of.
-    old_refusals: VecDeque<Receipt>,
+    old_refusals: VecDeque<Arc<Receipt>>,
     /// The entries in them.
     weight: usize,
     last_active: u64,
@@ -46,8 +48,8 @@ fn weight(receipt: &Receipt) -> usize {
 }
 
 impl Mark {
-    pub fn receipts_after(&self, settled: u64) -> impl Iterator<Item = &Receipt> {
-        let first = |receipts: &VecDeque<Receipt>| {
+    pub fn receipts_after(&self, settled: u64) -> impl Iterator<Item = &Arc<Receipt>> {
+        let first = |receipts: &VecDeque<Arc<Receipt>>| {
             receipts.partition_point(|receipt| receipt.number <= settled)
         };
         [&self.old_refusals, &self.receipts]
@@ -129,7 +131,7 @@ impl Publishers {
         (mark.number, mark.settled, mark.last_active) =
             (receipt.number, settled.max(mark.settled), now);
         mark.weight += weight(&receipt);
-        mark.receipts.push_back(receipt);
+        mark.receipts.push_back(receipt.into());
         self.weight += mark.weight;
         if self.weight > MAX_RECEIPT_ENTRIES {
             // Those that hoard receipts go, so that they cannot push out the others.

@@ -1,5 +1,7 @@
 //! A connection for one command.
 
+use std::sync::Arc;
+
 use holdline_protocol::codec::LinkError;
 use holdline_protocol::dead_letter::{DeadLetterCount, original_topic};
 use holdline_protocol::error::{ErrorCode, ProtocolError};
@@ -10,7 +12,7 @@ use holdline_protocol::worker::WorkerListing;
 use tokio::time::timeout;
 
 use super::{Link, Visit, with_progress};
-use crate::access::Caller;
+use crate::access::Account;
 use crate::commit::{Creation, Instruction, Origin};
 use crate::context::Context;
 use crate::delivery::{Picked, resolve};
@@ -21,10 +23,10 @@ const LETTERS_PER_READ: usize = 1024;
 
 pub(super) async fn serve(
     link: &mut Link,
-    Visit { context, caller, dead_after }: Visit<'_>,
+    visit: Visit<'_>,
     command: Command,
 ) -> Result<(), LinkError> {
-    for frame in with_progress(link, dead_after, carry_out(context, caller, command)).await?? {
+    for frame in with_progress(link, visit.dead_after, carry_out(visit, command)).await?? {
         link.send(frame);
     }
     link.send(BrokerFrame::Done);
@@ -32,11 +34,8 @@ pub(super) async fn serve(
     Ok(())
 }
 
-async fn carry_out(
-    context: &Context,
-    caller: &Caller,
-    command: Command,
-) -> Result<Vec<BrokerFrame>, ProtocolError> {
+async fn carry_out(visit: Visit<'_>, command: Command) -> Result<Vec<BrokerFrame>, ProtocolError> {
+    let Visit { context, caller, .. } = visit;
     let (intake, account) = (&context.intake, caller.account.clone());
     let workers = |all: Vec<WorkerListing>| {
         all.into_iter().map(|one| BrokerFrame::Worker(one.into())).collect()
@@ -46,17 +45,15 @@ async fn carry_out(
     };
     let instruction = match command {
         Command::List => Instruction::List,
-        Command::Create { name, filters, start, idle_expiry, max_backlog, owner } => {
+        Command::Create { name, filters, start, idle_expiry, max_backlog } => {
             caller.check_filter_count(filters.len())?;
             let filters = filters.into_iter().map(|text| caller.parse_filter(text));
-            let owner = owner.map(|user| user.parse()).transpose();
             Instruction::Create(Creation {
                 name: name.try_into()?,
                 filters: filters.collect::<Result<_, _>>()?,
                 origin: origin(context, start).await?,
                 idle_expiry,
                 max_backlog,
-                owner: owner.map_err(|error| ErrorCode::INVALID_NAME.because(error))?,
             })
         }
         Command::Seek(name, start) => {
@@ -66,6 +63,12 @@ async fn carry_out(
             Instruction::RemoveFilter(name.try_into()?, caller.parse_filter(filter)?)
         }
         Command::Delete(name) => Instruction::Delete(name.try_into()?),
+        Command::Give(name, user) => {
+            let user = user.parse().map_err(|error| ErrorCode::INVALID_NAME.because(error))?;
+            intake.give(name, user, caller, &context.door.directory()).await?;
+            context.orders_given.send_replace(());
+            return Ok(Vec::new());
+        }
         Command::ListWorkers => {
             return Ok(workers(intake.list_workers(account, context.presence()).await?));
         }
@@ -84,7 +87,7 @@ async fn carry_out(
                 .collect());
         }
         Command::ReadLetters(letters) => {
-            let Some((picked, through)) = read_letters(context, caller, &letters).await? else {
+            let Some((picked, through)) = read_letters(visit, &letters, false).await? else {
                 return Ok(Vec::new());
             };
             let deliveries =
@@ -93,7 +96,7 @@ async fn carry_out(
         }
         Command::RetryLetters(mut letters) => {
             let mut count = 0;
-            while let Some((picked, through)) = read_letters(context, caller, &letters).await? {
+            while let Some((picked, through)) = read_letters(visit, &letters, true).await? {
                 count += intake.retry_letters(letters.name.clone(), picked).await?;
                 letters.first = through + 1;
             }
@@ -111,24 +114,29 @@ async fn carry_out(
         .collect())
 }
 
-/// Of the first few of `letters`, if there are any, those whose topics the caller may read; and the
-/// last `seq` that this accounts for.
+/// Of the first few of `letters`, if there are any, those whose topics the caller may read, and for
+/// a retry their owner too; and the last `seq` that this accounts for.
 async fn read_letters(
-    context: &Context,
-    caller: &Caller,
+    Visit { context, caller, .. }: Visit<'_>,
     letters: &Letters,
+    is_retry: bool,
 ) -> Result<Option<(Vec<Picked>, u64)>, ProtocolError> {
-    let seqs = context
+    let (seqs, owner) = context
         .intake
         .find_letters(letters.clone(), LETTERS_PER_READ, caller.account.clone())
         .await?;
     if seqs.is_empty() {
         return Ok(None);
     }
-    let (mut picked, accounted) = context.feed.pick(&seqs).await?;
-    let rights = caller.account.rights();
-    picked
-        .retain(|letter| original_topic(&letter.batch).is_some_and(|topic| rights.may_read(topic)));
+    let ((mut picked, accounted), directory) =
+        (context.feed.pick(&seqs).await?, context.door.directory());
+    let owner = owner.filter(|_| is_retry).map(|owner| directory.account(&owner));
+    picked.retain(|letter| {
+        let may_read = |account: &Arc<Account>| {
+            original_topic(&letter.batch).is_some_and(|topic| account.rights().may_read(topic))
+        };
+        may_read(&caller.account) && owner.is_none_or(|owner| owner.is_some_and(may_read))
+    });
     Ok(Some((picked, seqs[accounted - 1])))
 }
 

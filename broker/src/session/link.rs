@@ -1,15 +1,16 @@
 //! A link whose buffers count against the broker's memory.
 
 use std::future::poll_fn;
-use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 use std::task::Poll;
 
 use holdline_protocol::codec::LinkError;
+use holdline_protocol::error::ProtocolError;
 use holdline_protocol::frame::{BrokerFrame, ClientFrame};
 use holdline_protocol::link::{Pumped, Transport};
 use holdline_protocol::meter::Meter;
 
+use crate::limits::UNCOUNTED_BYTES;
 use crate::memory::Tab;
 
 type Inner = holdline_protocol::link::Link<ClientFrame, BrokerFrame>;
@@ -24,6 +25,22 @@ pub(super) struct Link {
 impl Link {
     pub fn new(transport: Box<dyn Transport>, meter: Arc<Meter>, tab: Tab) -> Self {
         Self { inner: Inner::layered(transport, meter), tab, carried_bytes: 0 }
+    }
+
+    pub fn limit_frames(&mut self, bytes: usize) {
+        self.inner.limit_frames(bytes);
+    }
+
+    pub fn send(&mut self, frame: BrokerFrame) {
+        self.inner.send(frame);
+    }
+
+    pub fn unsent_bytes(&self) -> usize {
+        self.inner.unsent_bytes()
+    }
+
+    pub fn has_partial_frame(&self) -> bool {
+        self.inner.has_partial_frame()
     }
 
     pub fn try_receive(&mut self) -> Result<Option<ClientFrame>, LinkError> {
@@ -47,42 +64,27 @@ impl Link {
         .await
     }
 
-    pub async fn receive(&mut self) -> Result<ClientFrame, LinkError> {
-        loop {
-            if let Some(frame) = self.try_receive()? {
-                return Ok(frame);
-            }
-            self.pump(true).await?;
-        }
-    }
-
     pub async fn close(&mut self) {
         if self.count().is_ok() {
             self.inner.close().await;
         }
     }
 
-    /// For one that may be dismissed already.
-    pub async fn close_uncounted(&mut self) {
+    /// Gives the reason for closing, unless the client is dismissed and that would keep memory.
+    pub async fn close_with(&mut self, error: ProtocolError) {
+        self.send(BrokerFrame::Error(error));
+        if self.count().is_err() {
+            if self.unsent_bytes() > UNCOUNTED_BYTES {
+                return;
+            }
+            let _ = self.tab.hold(0);
+        }
         self.inner.close().await;
     }
 
-    fn count(&mut self) -> Result<(), LinkError> {
+    /// Each pump does this. So must a loop that may queue much between two.
+    pub fn count(&mut self) -> Result<(), LinkError> {
         let (own, shared) = self.inner.memory();
         Ok(self.tab.hold_shared(own + self.carried_bytes, shared)?)
-    }
-}
-
-impl Deref for Link {
-    type Target = Inner;
-
-    fn deref(&self) -> &Inner {
-        &self.inner
-    }
-}
-
-impl DerefMut for Link {
-    fn deref_mut(&mut self) -> &mut Inner {
-        &mut self.inner
     }
 }

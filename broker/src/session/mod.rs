@@ -13,9 +13,8 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use holdline_protocol::codec::LinkError;
-use holdline_protocol::error::{ErrorCode, ProtocolError};
+use holdline_protocol::error::ErrorCode;
 use holdline_protocol::frame::{BrokerFrame, ClientFrame, Delay};
 use holdline_protocol::limits::{
     MAX_CONTROL_BYTES, MAX_DEAD_AFTER_MILLIS, MIN_DEAD_AFTER_MILLIS, PUBLISH_OVERHEAD_BYTES,
@@ -24,14 +23,14 @@ use holdline_protocol::link::{Pumped, Transport};
 use holdline_protocol::login::{Hello, Welcome};
 use holdline_protocol::meter::Meter;
 use tokio::time::{Instant, sleep, timeout};
-use tracing::{Span, debug, info, warn};
+use tracing::{Span, debug};
 
 pub use self::fence::Fences;
 use self::link::Link;
 use crate::access::Caller;
 use crate::context::Context;
 use crate::door::Guest;
-use crate::limits::{FAREWELL_TIMEOUT, SILENCE_TIMEOUT};
+use crate::limits::SILENCE_TIMEOUT;
 
 /// How many signs of life fit in a client's `dead_after`, so that a few may come late.
 const PROGRESS_REPORTS: u32 = 5;
@@ -56,29 +55,10 @@ pub async fn run(
     match ended.unwrap_or_else(|reason| Err(reason.into())) {
         Ok(()) => debug!("closed"),
         Err(LinkError::Protocol(error)) => {
-            log_closing(&error, guest);
-            link.send(BrokerFrame::Error(error));
-            let farewell = timeout(FAREWELL_TIMEOUT, link.close_uncounted());
-            match dismissal.reason() {
-                None => drop(dismissal.ends(farewell).await),
-                Some(ErrorCode::ACCESS_CHANGED) => drop(farewell.await),
-                // Its socket or its memory is needed now.
-                Some(_) => drop(farewell.now_or_never()),
-            }
+            guest.log_closing(&error);
+            guest.see_off(link.close_with(error)).await;
         }
         Err(error) => debug!("lost: {error}"),
-    }
-}
-
-/// For every front end.
-pub fn log_closing(error: &ProtocolError, guest: &Guest) {
-    match error.code {
-        ErrorCode::SHUTTING_DOWN | ErrorCode::SUPERSEDED | ErrorCode::SUBSCRIPTION_MOVED => {
-            debug!("closing: {error}")
-        }
-        _ if !guest.may_complain() => debug!("closing: {error}"),
-        ErrorCode::TIMED_OUT | ErrorCode::ACCESS_CHANGED => info!("closing: {error}"),
-        _ => warn!("closing: {error}"),
     }
 }
 
@@ -118,7 +98,15 @@ async fn serve(
 /// Also gives the client's `dead_after`.
 async fn log_in(link: &mut Link, guest: &Guest) -> Result<(Caller, Duration), LinkError> {
     // The door times strangers, but an HTTP request may have logged this connection in before.
-    let hello = timeout(guest.door.limits.login_timeout, link.receive()).await;
+    let first = async {
+        loop {
+            match link.try_receive()? {
+                Some(frame) => return Ok::<_, LinkError>(frame),
+                None => link.pump(true).await?,
+            };
+        }
+    };
+    let hello = timeout(guest.door.limits.login_timeout, first).await;
     let ClientFrame::Hello(Hello { dead_after_millis, token }) =
         hello.map_err(|_| unfinished_handshake())??
     else {

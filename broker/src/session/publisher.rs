@@ -1,6 +1,7 @@
 //! A publisher's connection: batches in, confirmations out, and progress in between.
 
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -25,6 +26,8 @@ pub(super) async fn serve(
     let (lane, mut outcomes) = Lane::open(Sender::new(&context.intake, caller.clone()), register);
     // Requests that have no outcome yet.
     let mut owed = 1;
+    // One of them is a `Register`, whose answer can be large. Nothing more is read meanwhile.
+    let mut is_registering = true;
     // A batch that waits for room. Nothing more is read meanwhile, which is the backpressure.
     let mut queueing: Option<BoxFuture<()>> = None;
     let mut progress = Progress::new(dead_after);
@@ -37,6 +40,7 @@ pub(super) async fn serve(
     loop {
         let listen = loop {
             if ending.is_some()
+                || is_registering
                 || queueing.is_some()
                 || owed > MAX_UNSETTLED_BATCHES
                 || link.unsent_bytes() > UNREAD_REPLY_BYTES
@@ -55,7 +59,7 @@ pub(super) async fn serve(
                 },
                 Ok(Some(ClientFrame::Register(register))) => {
                     lane.register(register);
-                    owed += 1;
+                    (owed, is_registering) = (owed + 1, true);
                 }
                 Ok(Some(ClientFrame::Retire)) => {
                     lane.retire();
@@ -86,6 +90,7 @@ pub(super) async fn serve(
                     owed -= 1;
                     next = outcomes.try_recv().ok();
                 }
+                is_registering &= owed > 0;
                 progress.restart();
             }
             Some(()) = OptionFuture::from(queueing.as_mut()) => queueing = None,
@@ -104,15 +109,16 @@ pub(super) async fn serve(
 }
 
 fn answer(link: &mut Link, outcome: Outcome) -> Result<(), LinkError> {
+    let confirm = |receipt| BrokerFrame::Confirm(Arc::unwrap_or_clone(receipt));
     match outcome {
         Outcome::Registered { receipts, next, was_forgotten } => {
-            receipts.into_iter().for_each(|receipt| link.send(BrokerFrame::Confirm(receipt)));
+            receipts.into_iter().for_each(|receipt| link.send(confirm(receipt)));
             link.send(BrokerFrame::Registered { next, was_forgotten });
         }
-        Outcome::Stored(receipt) => link.send(BrokerFrame::Confirm(receipt)),
+        Outcome::Stored(receipt) => link.send(confirm(receipt)),
         Outcome::Failed(error) => return Err(error.into()),
     }
-    Ok(())
+    if link.unsent_bytes() > UNREAD_REPLY_BYTES { link.count() } else { Ok(()) }
 }
 
 /// Keeps waiting from looking like silence, but never vouches for a link that has stopped.

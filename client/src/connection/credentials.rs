@@ -69,14 +69,11 @@ fn read_token(path: &Path) -> io::Result<Token> {
     let problem = match std::fs::read_to_string(path).map(|text| Token::from(&*text)) {
         Ok(token) if token.is_plausible() => return Ok(token),
         Ok(_) => format!("{path:?} does not hold a token, and only that"),
-        Err(_) if path.to_string_lossy().starts_with(Token::PREFIX) => {
-            "a token was given in place of its file; put it in a file, or in HOLDLINE_TOKEN".into()
-        }
         Err(error) => format!("cannot read the token in {path:?}: {error}"),
     };
     Err(io::Error::other(problem))
 }
 
 pub(super) fn unusable(problem: impl std::fmt::Display) -> ProtocolError {
-    ErrorCode::UNUSABLE_CREDENTIALS.because(problem)
+    ErrorCode::UNUSABLE_CREDENTIALS.because(Token::hide_in(&problem.to_string()))
 }

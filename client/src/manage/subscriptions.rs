@@ -37,7 +37,6 @@ pub struct NewSubscription {
     start: Start,
     idle_expiry: Option<u64>,
     max_backlog: Option<u64>,
-    owner: Option<String>,
 }
 
 impl NewSubscription {
@@ -49,7 +48,6 @@ impl NewSubscription {
             start: Start::Now,
             idle_expiry: None,
             max_backlog: None,
-            owner: None,
         }
     }
 
@@ -76,12 +74,6 @@ impl NewSubscription {
     pub fn max_backlog(self, limit: Option<u64>) -> Self {
         Self { max_backlog: Some(limit.map_or(0, |bytes| bytes.max(1))), ..self }
     }
-
-    /// Gives the name to this user, which only an admin may do. Otherwise a name belongs to the
-    /// user that creates it; or if that is an admin, to the first that holds it.
-    pub fn owner(self, user: impl Into<String>) -> Self {
-        Self { owner: Some(user.into()), ..self }
-    }
 }
 
 impl Subscriptions {
@@ -99,7 +91,7 @@ impl Subscriptions {
 
     /// Creates a subscription. If it exists, this only adds the filters and sets the limits given.
     pub async fn create(&self, new: NewSubscription) -> Result<Subscription, Error> {
-        let NewSubscription { name, filters, start, idle_expiry, max_backlog, owner } = new;
+        let NewSubscription { name, filters, start, idle_expiry, max_backlog } = new;
         filters.iter().try_for_each(|filter| parse_filter(filter).map(drop))?;
         self.change(Command::Create {
             name: parse_name(&name)?.to_string(),
@@ -107,7 +99,6 @@ impl Subscriptions {
             start,
             idle_expiry,
             max_backlog,
-            owner,
         })
         .await
     }
@@ -131,6 +122,12 @@ impl Subscriptions {
     /// Deletes a subscription and gives up its backlog. Its subscribers end with an error.
     pub async fn delete(&self, name: &str) -> Result<(), Error> {
         self.run(Command::Delete(parse_name(name)?.to_string())).await.map(drop)
+    }
+
+    /// Gives a name to `user`, with its subscription, its worker and its dead letters. Only an
+    /// admin may, and the user must be allowed the name's filters. The old owner's subscribers end.
+    pub async fn give(&self, name: &str, user: &str) -> Result<(), Error> {
+        self.run(Command::Give(parse_name(name)?, user.into())).await.map(drop)
     }
 
     async fn change(&self, command: Command) -> Result<Subscription, Error> {

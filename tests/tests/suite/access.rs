@@ -1,7 +1,7 @@
 //! What each user may publish and read, on every front end.
 
 use holdline_client::{
-    DeadLetters, Error, ErrorCode, Message, Publisher, Requester, Start, Subscriber,
+    DeadLetters, Error, ErrorCode, Message, Publisher, Requester, Start, Subscriber, Subscriptions,
 };
 use holdline_protocol::batch::{BatchBuilder, Draft, Field, MetadataBuilder, Request};
 use holdline_protocol::frame::{BrokerFrame, Id};
@@ -257,13 +257,28 @@ async fn dead_letters_follow_the_rules_of_their_topics() {
     };
     assert_eq!([readable("worker").await, readable("boss").await], [[true, true], [false, true]]);
 
-    broker.edit(r#", "cards/#""#, "");
+    let letters = broker.client("tcp", "admin", DeadLetters::new);
+    let (rule, admin) = (r#", "cards/#""#, async || letters.retry("n", ..).await.unwrap());
+    let config = broker.read("holdline.toml");
+    broker.edit(rule, "");
     broker.reload().await;
     assert_eq!(readable("worker").await, [false, true]);
-    assert_eq!(broker.client("tcp", "admin", DeadLetters::new).retry("n", ..).await.unwrap(), 2);
+    assert_eq!((admin().await, readable("admin").await), (1, [true, false]));
+
+    // The right goes between a retry and its delivery.
+    std::fs::write(broker.file("holdline.toml"), config).unwrap();
+    broker.reload().await;
+    assert_eq!(admin().await, 1);
+    broker.edit(rule, "");
+    broker.reload().await;
     let mut holder = named().connect().await.unwrap();
+    let first = next(&mut holder).await;
+    assert_eq!(first.topic(), "orders/1");
+    first.ack();
     assert!(holder.next().await.unwrap().unwrap_err().to_string().contains("may not read"));
-    assert_eq!(next(&mut holder).await.topic(), "orders/1");
+    holder.close().await.unwrap();
+    let listed = broker.client("tcp", "worker", Subscriptions::new).list().await.unwrap();
+    assert_eq!(listed[0].backlog_events, 0);
 }
 
 #[tokio::test]

@@ -34,6 +34,7 @@ async fn an_unknown_key_or_a_bad_value_is_an_error_with_its_line() {
         ("\n[users.a]\ncertificate = \"any\"", "needs `client_ca`"),
         (&format!("[users]\na.{hash}\nb.{hash}"), "a has the same token"),
         ("\n\ndata = \"unfinished", "string"),
+        ("\n\ndata = \"data\\temp\"", "single quotes"),
     ] {
         for text in [text.to_owned(), format!("\u{feff}{}", text.replace('\n', "\r\n"))] {
             check(&text).await.failure(&["holdline.toml", "line 3:", words]);
@@ -95,9 +96,10 @@ async fn flags_override_the_environment_which_overrides_the_file() {
     .unwrap();
     for (layers, url) in (1..).zip(&urls) {
         let mut command = command("holdline-broker", &[]);
-        command.env("HOLDLINE_CONFIG", &config);
+        command.env("HOLDLINE_CONFIG", &config).env("HOLDLINE_LISTEN", "").env("HOLDLINE_DATA", "");
         if layers > 1 {
             command.env("HOLDLINE_LISTEN", &urls[1]).env("HOLDLINE_LIMITS", "topic_depth=2");
+            command.args(["--limit", "names=9"]);
         }
         if layers > 2 {
             command.args(["--listen", &urls[2], "--limit", "topic_depth=3"]);
@@ -151,5 +153,33 @@ async fn init_writes_private_files_once_and_users_keep_a_windows_file_as_it_was(
             .holdline(&format!("user.{number}"), &format!("pub devices/user.{number}/a b"))
             .await
             .success();
+    }
+}
+
+#[tokio::test]
+async fn no_command_replaces_a_file_that_is_not_its_own() {
+    let (broker, other) =
+        (Secured::prepare(&["ann --publish a"]).await, Secured::prepare(&[]).await);
+    broker.edit("\"\npublish = [\"a\"]", "\" # held by Ann\npublish = [\"a\"]");
+    let files = ["ca.key", "admin.token", "holdline.toml", "broker.pem"];
+    for file in files {
+        let (before, path) = (broker.read(file), broker.file(file));
+        for command in ["add bob --publish a", "rotate ann"] {
+            broker
+                .manage(&format!("user {command} --out {}", path.display()))
+                .await
+                .failure(&["exists"]);
+        }
+        assert_eq!(broker.read(file), before);
+    }
+    broker
+        .manage(&format!("user rotate ann --out {}", broker.file("ann.token").display()))
+        .await
+        .success();
+    assert!(broker.read("holdline.toml").contains("# held by Ann"));
+
+    for (file, words) in [("broker.pem", "from another CA"), ("ca.key", "not that certificate's")] {
+        std::fs::copy(other.file(file), broker.file(file)).unwrap();
+        broker.manage("renew --host localhost").await.failure(&[words]);
     }
 }

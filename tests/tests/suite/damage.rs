@@ -294,7 +294,7 @@ async fn write_the_committed_data_directory_and_outbox() {
     next(&mut member).await.reject("bad").await.unwrap();
     member.close().await.unwrap();
     Workers::new(&broker.url).set("crew", [("unit", Some("kg"))]).await.unwrap();
-    broker.subscriptions().create(NewSubscription::new("kept").owner("ann")).await.unwrap();
+    broker.subscriptions().give("kept", "ann").await.unwrap();
     // Enough for retention to thin the first segments.
     let noise = broker.publisher().await;
     for _ in 0..3 {

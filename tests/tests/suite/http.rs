@@ -94,7 +94,11 @@ async fn a_large_batch_that_is_sent_again_under_its_key_is_stored_once_and_in_or
     for number in 0..20_000 {
         assert_eq!(next(&mut replay).await.json::<u32>().unwrap(), number);
     }
-    assert_eq!(http.post("/v1/topics/a", "").await.json["seq"], 20_001);
+    let unset = r#"{"topic": "a", "payload": "", "idempotency_key": ""}"#.repeat(2);
+    assert_eq!(
+        http.post("/v1/events", unset).await.json["results"],
+        json!([{"seq": 20_001}, {"seq": 20_002}])
+    );
 }
 
 #[tokio::test]
@@ -108,6 +112,18 @@ async fn each_mistake_has_its_status_names_its_cause_and_stores_nothing() {
         ("POST", "/v1/topics/a?retian=true", String::new(), 400, "unknown parameter"),
         ("POST", "/v1/topics/a", "x".repeat((8 << 20) + 1), 413, "too large"),
         ("POST", "/v1/topics/a", "x".repeat(9 << 20), 413, "too large"),
+        ("POST", "/v1/topics/a?key=%FF", String::new(), 400, "UTF-8"),
+        ("POST", "/v1/events", "[0,0]".into(), 400, "an object with a topic"),
+        (
+            "POST",
+            "/v1/events",
+            format!(
+                r#"{{"topic": "a", "payload": "", "headers": [{}0]}}"#,
+                "[[0]],".repeat(99_999)
+            ),
+            400,
+            "headers take",
+        ),
         ("GET", "/v1/topics/a", String::new(), 405, "POST /v1/topics"),
         ("POST", "/v1/topics/", String::new(), 404, "POST /v1/topics"),
         ("POST", "/v1/events", format!("{good}\n{{"), 400, "line 2"),
@@ -139,7 +155,13 @@ async fn any_payload_arrives_intact_as_an_event_and_can_be_posted_back() {
     let (mut events, publisher) =
         (http.events("filter=a/+&filter=b").await.unwrap(), broker.publisher().await);
     let every_byte = Vec::from_iter((0..=255).cycle().take(300_000));
-    for payload in [&b""[..], b"one\n\ndata: two\r\nid: 3\r", b" \0\xe2\x80\xa8 ", &every_byte] {
+    for payload in [
+        &b""[..],
+        b"one\n\ndata: two\r\nid: 3\r",
+        b" \0\xe2\x80\xa8 ",
+        &every_byte,
+        "é\"\0€".repeat(20_000).as_bytes(),
+    ] {
         publisher
             .publish_message(&Message::new("a/\nid: 9", payload.to_vec()).header("h", "\n\n"))
             .await
@@ -207,7 +229,7 @@ async fn a_stream_reports_what_retention_took_and_a_log_that_was_replaced() {
     let (away, publisher) =
         (http.header("last-event-id", &events.last_id), broker.publisher().await);
     for _ in 0..300 {
-        publisher.publish("a", [0; 10_000]).await.unwrap();
+        publisher.publish("a", [b'x'; 10_000]).await.unwrap();
     }
     let mut events = away.events("filter=a").await.unwrap();
     let gap = events.expect("gap").await;
@@ -215,7 +237,8 @@ async fn a_stream_reports_what_retention_took_and_a_log_that_was_replaced() {
     assert!(events.expect("message").await["seq"].as_u64() > gap["last"].as_u64());
 
     let _broker = Embedded::start_at(&broker.stop().await, Config::memory()).await;
-    soon(async { while events.next().await.is_some() {} }).await;
+    soon(async { while events.next().await.unwrap().0 != "unavailable" {} }).await;
+    assert!(events.next().await.is_none());
     http.post("/v1/topics/a", "new").await;
     let mut events =
         http.header("last-event-id", &events.last_id).events("filter=a").await.unwrap();

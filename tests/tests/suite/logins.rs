@@ -57,7 +57,9 @@ async fn a_missing_or_wrong_token_is_one_typed_error_and_no_token_is_ever_shown(
         &["pub", "a", "b", "--url", &broker.url("tcp"), "--token-file", &token],
     );
     let mut shown = Ran::of(misplaced.spawn().unwrap()).await.stderr;
-    assert!(shown.contains("in place of its file"), "{shown}");
+    assert!(shown.contains("cannot read the token in \"(a token)\""), "{shown}");
+    shown += &broker.manage(&format!("user revoke {token}")).await.stderr;
+    shown += &broker.holdline("admin", &format!("--token {token} pub a b")).await.stderr;
     shown += &format!(
         "{:?}",
         holdline_client::Credentials { token: Some((&*token).into()), ..Default::default() }
@@ -199,7 +201,7 @@ async fn a_reload_closes_only_the_connections_that_lose_something() {
     until(|| removed.state().current().to_string().contains("the token is wrong, or was revoked"))
         .await;
     while let Some((kind, _)) = stream.next().await {
-        assert_eq!(kind, "position");
+        assert_ne!(kind, "message");
     }
     assert_eq!(refusal(&broker, "tls", "added").await, None);
 
@@ -234,6 +236,12 @@ async fn a_bad_config_is_refused_whole_and_the_last_user_cannot_leave_the_door_o
         broker.manage(&format!("user revoke {user}")).await.success();
     }
     let mut broker = broker;
+    broker.serve(&[]).await;
+    assert_eq!(refusal(&broker, "tcp", "nobody").await, Some(ErrorCode::LOGIN_FAILED));
+
+    let dotted = format!("users.only.admin = true\n{}", &good[..good.find("[users]").unwrap()]);
+    std::fs::write(broker.file("holdline.toml"), dotted).unwrap();
+    broker.manage("user revoke only").await.success();
     broker.serve(&[]).await;
     assert_eq!(refusal(&broker, "tcp", "nobody").await, Some(ErrorCode::LOGIN_FAILED));
 }

@@ -35,7 +35,7 @@ async fn a_name_is_its_owners_across_restarts_until_nothing_has_it() {
         "subscriptions seek n now",
         "subscriptions remove-filter n a",
         "subscriptions delete n",
-        "subscriptions create other a --owner ann",
+        "subscriptions give n bob",
         "dead-letters list n",
         "dead-letters retry n",
         "dead-letters discard n --yes",
@@ -60,18 +60,48 @@ async fn a_name_is_its_owners_across_restarts_until_nothing_has_it() {
 }
 
 #[tokio::test]
-async fn an_admin_makes_a_name_for_whoever_may_read_it_and_can_give_it_away() {
+async fn what_an_admin_makes_is_its_own_until_it_gives_that_to_a_user_that_fits() {
     let broker = Secured::start(USERS).await;
-    broker.holdline("admin", "subscriptions create n a").await.success();
-    broker.holdline("admin", "pub a kept").await.success();
-    assert_eq!(hold(&broker, "cat", "n").await.unwrap_err(), ErrorCode::FORBIDDEN_NAME);
+    for command in ["subscriptions create n a", "pub a kept", "workers set w password=hidden"] {
+        broker.holdline("admin", command).await.success();
+    }
+    for name in ["n", "w"] {
+        assert_eq!(hold(&broker, "ann", name).await.unwrap_err(), ErrorCode::FORBIDDEN_NAME);
+    }
+    for (user, words) in [("anne", "no user anne"), ("cat", "within one of its rules")] {
+        broker.holdline("admin", &format!("subscriptions give n {user}")).await.failure(&[words]);
+    }
+    broker.holdline("admin", "subscriptions give n ann").await.success();
     let mut first = hold(&broker, "ann", "n").await.unwrap();
     let unacked = next(&mut first).await;
 
-    broker.holdline("admin", "subscriptions create n a --owner bob").await.success();
+    broker.holdline("admin", "subscriptions give n bob").await.success();
     assert_eq!(code_of(first.next().await.unwrap().unwrap_err()), ErrorCode::FORBIDDEN_NAME);
     let again = next(&mut hold(&broker, "bob", "n").await.unwrap()).await;
     assert_eq!((again.seq(), again.is_possible_repeat()), (unacked.seq(), true));
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn a_name_from_before_there_were_users_goes_only_to_one_that_may_read_its_filters() {
+    let mut broker = Secured::prepare(USERS).await;
+    let config = broker.read("holdline.toml");
+    broker.edit(&config[config.find("[users]").unwrap()..], "");
+    broker.serve(&[]).await;
+    for command in ["subscriptions create n a", "workers set w password=hidden"] {
+        broker.holdline("admin", command).await.success();
+    }
+    std::fs::write(broker.file("holdline.toml"), config).unwrap();
+    broker.reload().await;
+    for (user, name) in [("cat", "n"), ("ann", "w")] {
+        assert_eq!(hold(&broker, user, name).await.unwrap_err(), ErrorCode::FORBIDDEN_NAME);
+    }
+    hold(&broker, "ann", "n").await.unwrap();
+
+    assert!(!broker.log().contains("will make publishers wait"));
+    broker.manage("user revoke ann").await.success();
+    broker.reload().await;
+    until(|| broker.log().contains("remove those filters: n\n")).await;
 }
 
 #[tokio::test]

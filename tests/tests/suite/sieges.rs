@@ -3,7 +3,9 @@
 
 use futures_util::future::join_all;
 use holdline_client::{ConnectionState, Publisher, Start, Subscriber};
+use holdline_protocol::batch::{BatchBuilder, Draft, Metadata};
 use holdline_protocol::frame::{ClientFrame, Id, Subscribe};
+use holdline_tests::http::Events;
 use holdline_tests::numbers::{TOPIC, expect, next, store};
 use holdline_tests::process::status_kib;
 use holdline_tests::secured::Secured;
@@ -141,4 +143,56 @@ async fn good_clients_that_together_pass_the_budget_all_finish_with_nothing_lost
         .map(|builder| read(builder.start().unwrap()));
     tokio::join!(join_all((0..24).map(publish)), join_all(subscribers));
     assert!(broker.log().contains("short of memory"));
+}
+
+#[tokio::test]
+async fn a_few_bytes_cannot_ask_for_gigabytes_of_receipts() {
+    let (broker, id) = (Secured::start(&[]).await, Id::random());
+    let (hello, mut builder) =
+        (raw::hello_with(&broker.read("admin.token")), BatchBuilder::default());
+    for _ in 0..8192 {
+        builder
+            .push(&Draft { topic: "$sys/a", metadata: Metadata::default(), payload: b"" }, 0)
+            .unwrap();
+    }
+    let refused = builder.finish().unwrap().bytes().clone();
+    let batches = (1..=100).map(|number| raw::publish(number, refused.clone()));
+    let mut client = raw::connect(
+        &broker.url("tcp"),
+        [hello.clone(), raw::register(id, 1)].into_iter().chain(batches),
+    )
+    .await;
+    for _ in 0..=100 {
+        raw::answer(&mut client).await;
+    }
+    let mut again = raw::connect(
+        &broker.url("tcp"),
+        [hello].into_iter().chain(vec![raw::register(id, 2); 300]),
+    )
+    .await;
+    for _ in 0..3 * 101 {
+        raw::answer(&mut again).await;
+    }
+    assert!(peak_mib(&broker) < 200, "{} MiB", peak_mib(&broker));
+}
+
+#[tokio::test]
+async fn over_http_a_large_event_costs_each_stream_little_and_a_post_past_the_budget_is_told() {
+    let mut broker = Secured::prepare(&[]).await;
+    broker.edit("admin = true", "admin = true\npublish_bandwidth = \"10MB\"");
+    broker.serve(&["--limit", "client_memory=32MiB"]).await;
+    let http = broker.http("http", "admin");
+    let streams = join_all((0..8).map(|_| http.events("filter=a"))).await;
+    // As JSON it is six times the size.
+    http.post("/v1/topics/a", vec![0; 6_000_000]).await;
+    let read = async |events: Result<Events, _>| {
+        events.unwrap().expect("message").await["payload"].as_str().unwrap().len()
+    };
+    assert_eq!(join_all(streams.into_iter().map(read)).await, [6_000_000; 8]);
+
+    let answers = join_all((0..10).map(|_| http.post("/v1/topics/b", vec![0; 6_000_000]))).await;
+    let (stored, refused): (Vec<_>, Vec<_>) =
+        answers.iter().partition(|answer| answer.status == 200);
+    assert!(!stored.is_empty() && !refused.is_empty());
+    refused.iter().for_each(|answer| answer.refusal(503, "short of memory"));
 }

@@ -164,6 +164,8 @@ async fn another_websocket_library_may_split_frames_anywhere_and_ping_between_th
     }
     assert!(next(&mut subscriber).await.payload() == payload);
     while soon(socket.next()).await.unwrap().unwrap() != Message::Pong(vec![100].into()) {}
+    socket.close(None).await.unwrap();
+    while !soon(socket.next()).await.unwrap().unwrap().is_close() {}
 
     let (mut socket, mut answer) = (open().await, Vec::new());
     socket.send(Message::text("hello")).await.unwrap();

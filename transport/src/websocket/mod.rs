@@ -129,6 +129,10 @@ impl AsyncRead for WebSocket {
             buffer.set_filled(start + *payload.as_ref().unwrap_or(&0));
             payload?;
         }
+        if self.unframer.has_ended && buffer.filled().len() == start {
+            // The peer's close is answered with ours, if there is room for that.
+            let _ = self.poll_shutdown(context);
+        }
         Poll::Ready(Ok(()))
     }
 }

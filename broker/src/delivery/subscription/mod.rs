@@ -179,6 +179,7 @@ impl Subscription {
             }
             if deliver.is_some() && self.is_forbidden_retry(&stored.batch) {
                 let (first, last) = (stored.first_seq, stored.first_seq);
+                self.pieces.push_front(Piece::Skipped(first..last + 1));
                 return Some(Delivery::Gap(Gap {
                     cause: GapCause::Forbidden,
                     first,
