@@ -27,7 +27,7 @@ impl Dismissal {
         self.reason.get().copied()
     }
 
-    /// Runs `work` until then.
+    /// Runs `work` until then. Calls may nest, as long as they are in one task.
     pub async fn ends<T>(&self, work: impl Future<Output = T>) -> Result<T, ErrorCode> {
         let given = poll_fn(|context| {
             self.waker.register(context.waker());

@@ -2,10 +2,10 @@
 //! filters, and groups' events.
 //!
 //! Nothing waits for it, since a client that stalls would then stall the rest. Past half of it,
-//! subscribers and groups take less at a time. Past all of it, holders are disconnected, and so
-//! resume with nothing held and nothing lost: those of the user that holds the most, and of them
-//! the longest without progress. The very oldest are spared, or large frames on slow links could
-//! cut each other off for ever.
+//! subscribers take less at a time and groups stop growing. Past all of it, holders are
+//! disconnected, and so resume with nothing held and nothing lost: those of the user that holds the
+//! most, and of them the longest without progress. The very oldest are spared, or large frames on
+//! slow links could cut each other off for ever.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -37,8 +37,9 @@ struct Book {
     /// How many holdings have each piece. One event for a thousand subscribers counts once.
     pieces: HashMap<Piece, u32>,
     total: usize,
-    /// What holders that are dismissed have yet to let go of.
-    leaving: usize,
+    /// What each holding that is dismissed has yet to let go of, and all of them.
+    leaving: HashMap<u64, usize>,
+    leaving_bytes: usize,
 }
 
 struct Holding {
@@ -136,10 +137,10 @@ impl Tab {
     fn replace(&mut self, holding: Option<Holding>) {
         let Memory { limit, is_short, book } = &*self.payer.memory;
         let (book, old) = (&mut *book.lock().unwrap(), self.entry.take());
-        if let Some((serial, size)) = old
+        if let Some((serial, _)) = old
             && book.remove(serial).is_none()
         {
-            book.leaving -= size;
+            book.leaving_bytes -= book.leaving.remove(&serial).expect("it was dismissed");
         }
         if let Some(holding) = holding {
             let kept = old.filter(|_| !self.has_progressed).map(|(serial, _)| serial);
@@ -150,7 +151,7 @@ impl Tab {
             // Those that are dismissed must first get their turn to run.
             let has_grown = old.is_none_or(|(_, before)| size > before);
             if self.payer.dismissal.reason().is_some()
-                || (has_grown && book.total > *limit && book.leaving > limit / 4)
+                || (has_grown && book.total > *limit && book.leaving_bytes > limit / 4)
             {
                 book.dismiss(serial);
             }
@@ -202,9 +203,16 @@ impl Book {
     }
 
     fn dismiss(&mut self, serial: u64) {
+        let before = self.total;
         let holding = self.remove(serial).expect("it is in the book");
-        self.leaving += holding.size();
+        self.leaving.insert(serial, before - self.total);
+        self.leaving_bytes += before - self.total;
         holding.dismissal.give(ErrorCode::OUT_OF_MEMORY);
+    }
+
+    fn share_of(&self, holding: &Holding) -> usize {
+        let shares = holding.pieces.iter().map(|piece| piece.1 / self.pieces[piece] as usize);
+        holding.own + shares.sum::<usize>()
     }
 
     /// It frees a little more than it must, so that this look at every holding is rare.
@@ -213,10 +221,10 @@ impl Book {
         let mut by_party = HashMap::<_, usize>::new();
         self.holdings
             .values()
-            .for_each(|one| *by_party.entry(one.party).or_default() += one.size());
+            .for_each(|one| *by_party.entry(one.party).or_default() += self.share_of(one));
         let (mut spared_bytes, mut ranked) = (0, Vec::new());
         for (serial, holding) in &self.holdings {
-            let (size, rank) = (holding.size(), by_party.entry(holding.party).or_default());
+            let (size, rank) = (self.share_of(holding), by_party.entry(holding.party).or_default());
             let room = if spared_bytes == 0 { limit / 2 } else { limit / 4 };
             if spared_bytes + size <= room && ranked.is_empty() {
                 spared_bytes += size;
@@ -264,7 +272,7 @@ mod tests {
         assert!(memory.payer().is_short());
         drop(tabs);
         let book = memory.book.lock().unwrap();
-        assert_eq!((book.total, book.leaving, memory.payer().is_short()), (0, 0, false));
+        assert_eq!((book.total, book.leaving_bytes, memory.payer().is_short()), (0, 0, false));
     }
 
     #[test]
@@ -293,5 +301,9 @@ mod tests {
         let mut tabs = Vec::from_iter((0..1000).map(|_| memory.payer().tab()));
         tabs.iter_mut().for_each(|tab| tab.hold_shared(0, [&event].into_iter()).unwrap());
         assert_eq!(memory.book.lock().unwrap().total, 3 * MIB);
+
+        let mut hoard = memory.payer().tab();
+        hoard.payer.join("another");
+        assert!(hoard.hold(6 * MIB).is_err() && dismissed(&tabs).is_empty());
     }
 }

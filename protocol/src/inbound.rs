@@ -116,22 +116,31 @@ impl Inbound {
 
     /// There is nothing to read for now, so memory that holds nothing can serve someone else.
     pub fn note_pause(&mut self) {
-        let is_spare = match &mut self.block {
-            Some(block) => Arc::get_mut(block).is_some(),
-            None => self.own_bytes + self.bytes.capacity() > SMALL_BUFFER_BYTES,
-        };
-        if self.bytes.is_empty() && is_spare {
+        // The rest of a block that is lent out would go to waste.
+        if self.block.as_mut().is_none_or(|block| Arc::get_mut(block).is_some()) {
+            self.rest();
+        }
+    }
+
+    /// Lets go of its memory, unless part of a frame is there.
+    pub fn rest(&mut self) {
+        if self.bytes.is_empty()
+            && (self.block.is_some() || self.own_bytes + self.bytes.capacity() > SMALL_BUFFER_BYTES)
+        {
             (self.bytes, self.block, self.own_bytes) = (BytesMut::new(), None, 0);
         }
     }
 
     /// Ties a batch that was split off these bytes to their block, or copies one that would keep
     /// far more memory than its size.
-    pub fn lend(&self, batch: &mut Bytes) {
+    pub fn lend(&mut self, batch: &mut Bytes) {
         if let Some(block) = self.block.clone() {
             *batch = Bytes::from_owner(Lent { batch: std::mem::take(batch), _block: block });
         } else if batch.len() < (self.own_bytes + self.bytes.capacity()) / 4 {
             *batch = Bytes::copy_from_slice(batch);
+        } else {
+            // The allocation is the batch's from now on.
+            (self.bytes, self.own_bytes) = (self.bytes[..].into(), self.bytes.len());
         }
     }
 }

@@ -73,6 +73,11 @@ impl<In: Frame, Out: Frame> Link<In, Out> {
         (own + self.inbound.own_bytes, shared)
     }
 
+    /// Says that the peer may now be silent for long, so that it keeps no large buffer meanwhile.
+    pub fn rest(&mut self) {
+        self.inbound.rest();
+    }
+
     /// Queues `frame`. The caller bounds the queue, by [`unsent_bytes`](Self::unsent_bytes).
     pub fn send(&mut self, frame: Out) {
         self.encoder.push(frame);

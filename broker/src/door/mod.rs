@@ -57,6 +57,7 @@ struct Hall {
     failures: Failures,
 }
 
+#[derive(Clone)]
 struct Login {
     proof: Proof,
     account: Arc<Account>,
@@ -189,15 +190,16 @@ impl Reloader {
             access.users.as_ref().map_or(0, |users| users.len()),
             Directory::new(access, &door.limits, Some(&old)),
         );
-        let mut hall = door.hall();
-        hall.directory = directory.into();
-        let revoked = hall
-            .logins
-            .values()
-            .filter(|login| !hall.directory.keeps(&login.proof, &login.account));
+        let directory = Arc::new(directory);
+        let logins = {
+            let mut hall = door.hall();
+            hall.directory = directory.clone();
+            Vec::from_iter(hall.logins.values().cloned())
+        };
+        // Not under the lock, since a new CA means checking every certificate's signature.
+        let revoked = logins.iter().filter(|login| !directory.keeps(&login.proof, &login.account));
         let closed =
             revoked.inspect(|login| login.dismissal.give(ErrorCode::ACCESS_CHANGED)).count();
-        drop(hall);
         info!(users, closed, "reloaded users, rules and certificates");
         door.has_new_users.notify_one();
         Ok(())

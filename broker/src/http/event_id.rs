@@ -1,7 +1,7 @@
 //! The `id` of a Server-Sent Event, which is all that a browser brings to its next connection.
 //!
 //! ```text
-//! id = position ["." told_through "." retained_until]      the marks, while they lie ahead
+//! id = position ["." told_through "." retained_until "." since]      if any of them lies ahead
 //! ```
 
 use std::fmt;
@@ -12,24 +12,27 @@ use holdline_protocol::position::Position;
 pub(super) struct EventId {
     pub position: Position,
     pub marks: Marks,
+    /// The lowest `seq` that the filters apply to. Unlike a position, it may pass the head.
+    pub since: u64,
 }
 
 impl EventId {
     pub fn parse(text: &str) -> Option<Self> {
         let mut parts = text.trim().split('.');
         let position = parts.next()?.parse().ok()?;
-        let mut mark = || parts.next().map_or(Some(0), |part| part.parse().ok());
-        let marks = Marks { told_through: mark()?, retained_until: mark()?, tenure: 0 };
-        parts.next().is_none().then_some(Self { position, marks })
+        let mut number = || parts.next().map_or(Some(0), |part| part.parse().ok());
+        let marks = Marks { told_through: number()?, retained_until: number()?, tenure: 0 };
+        let since = number()?;
+        parts.next().is_none().then_some(Self { position, marks, since })
     }
 }
 
 impl fmt::Display for EventId {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { position, marks: Marks { told_through, retained_until, .. } } = self;
+        let Self { position, marks: Marks { told_through, retained_until, .. }, since } = *self;
         position.fmt(formatter)?;
-        if *told_through > position.seq || *retained_until > position.seq + 1 {
-            write!(formatter, ".{told_through}.{retained_until}")?;
+        if told_through > position.seq || retained_until.max(since) > position.seq + 1 {
+            write!(formatter, ".{told_through}.{retained_until}.{since}")?;
         }
         Ok(())
     }

@@ -86,22 +86,23 @@ impl Stream {
     async fn open(mut request: Parts) -> Result<Self, Refusal> {
         let (visit, caller) = log_in(&mut request).await?;
         let (filters, from) = read_query(&request, &caller)?;
-        let last = header(&request, "last-event-id")?.filter(|text| !text.is_empty());
-        let last = last.map(|text| {
-            EventId::parse(text)
-                .ok_or_else(|| bad_request("Last-Event-ID is not an id from this stream"))
-        });
-        let (start, marks) =
-            last.transpose()?.map_or((from, Marks::default()), |id| (id.position.into(), id.marks));
-        // A position never passes the head, so it does not hold a start that is still to come.
-        let since = Some(if let Start::Seq(seq) = from { seq } else { 0 });
-        let filters = filters.into_iter().map(|filter| (filter, since)).collect();
+        let (start, marks, since) = match header(&request, "last-event-id")? {
+            None | Some("") => parse_start(&from)?,
+            Some(id) => EventId::parse(id)
+                .map(resume)
+                .ok_or_else(|| bad_request("Last-Event-ID is not an id from this stream"))?,
+        };
+        let filters = filters.into_iter().map(|filter| (filter, Some(since))).collect();
 
         let (feed, intake, tab) = (&visit.context.feed, &visit.context.intake, caller.payer.tab());
         let origin = resolve(feed, intake, start).await?;
         let (subscription, subscribed) =
             Subscription::open(feed.clone(), intake, caller, origin, marks, filters).await?;
-        let id = EventId { position: subscribed.position, marks: subscribed.marks };
+        let id = EventId {
+            position: subscribed.position,
+            marks: subscribed.marks,
+            since: subscribed.since[0],
+        };
         let mut stream = Self { visit, subscription, id, current: None, text: opening(), tab };
         match origin.replaced_from() {
             Some(first) => stream.write_gap(Gap::log_replaced(first)),
@@ -147,7 +148,8 @@ impl Stream {
                 None => break,
             }
         }
-        self.subscription.settle_memory(false)?;
+        // Whether hyper will take this at once is not known, so nothing is let go of.
+        self.subscription.settle_memory(true)?;
         let current = self.current.iter().map(|(deliver, ..)| &deliver.batch);
         Ok(self.tab.hold_shared(self.text.ready.capacity(), current)?)
     }
@@ -198,9 +200,27 @@ impl Stream {
     }
 }
 
-fn read_query(request: &Parts, caller: &Caller) -> Result<(Vec<Filter>, Start), Refusal> {
+/// A start, with its marks and its filters' lowest `seq`.
+type Beginning = (Start, Marks, u64);
+
+fn resume(EventId { position, marks, since }: EventId) -> Beginning {
+    (position.into(), marks, since)
+}
+
+fn parse_start(from: &str) -> Result<Beginning, Refusal> {
+    let time = || from.parse::<jiff::Timestamp>().ok().map(|time| time.as_millisecond().max(0));
+    let start = || Start::from_word(from).or_else(|| Some(Start::UnixMillis(time()? as u64)));
+    let found = EventId::parse(from).map(resume).or_else(|| Some((start()?, Marks::default(), 0)));
+    found.ok_or_else(|| {
+        bad_request(
+            "`from` is start, now, last, a seq, an id, or a time such as 2027-01-31T09:00:00Z",
+        )
+    })
+}
+
+fn read_query(request: &Parts, caller: &Caller) -> Result<(Vec<Filter>, String), Refusal> {
     const ADVICE: &str = "give at least one filter, and write # as %23, as in ?filter=orders/%23";
-    let (mut filters, mut from) = (Vec::new(), Start::Now);
+    let (mut filters, mut from) = (Vec::new(), "now".to_owned());
     // A client keeps a bare `#` to itself, and the rest of the filter would match nothing.
     if request.uri.query().is_some_and(|query| query.ends_with('/') || query.ends_with("filter=")) {
         return Err(bad_request(ADVICE));
@@ -212,14 +232,7 @@ fn read_query(request: &Parts, caller: &Caller) -> Result<(Vec<Filter>, Start), 
                 let levels = value.split('/').map(|level| if level == " " { "+" } else { level });
                 filters.push(caller.parse_filter(Vec::from_iter(levels).join("/"))?);
             }
-            "from" => {
-                let time = || value.replace(' ', "+").parse::<jiff::Timestamp>().ok();
-                let time =
-                    || time().map(|time| Start::UnixMillis(time.as_millisecond().max(0) as u64));
-                from = Start::from_word(&value).or_else(time).ok_or_else(|| {
-                    bad_request("`from` is start, now, last, a seq, a position, or a time such as 2027-01-31T09:00:00Z")
-                })?;
-            }
+            "from" => from = value.trim().replace(' ', "+"),
             _ => return Err(unknown_parameter("filter and from")),
         }
     }

@@ -22,9 +22,8 @@ use std::convert::Infallible;
 use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, LazyLock, Mutex};
+use std::sync::{Arc, LazyLock};
 
-use axum::body::HttpBody;
 use axum::extract::Request;
 use axum::http::header::CONNECTION;
 use axum::http::{HeaderValue, Method, StatusCode};
@@ -50,7 +49,6 @@ use crate::context::Context;
 use crate::door::Guest;
 use crate::limits::HTTP_IDLE_TIMEOUT;
 use crate::listener::Kind;
-use crate::memory::Tab;
 
 static ROUTES: LazyLock<TowerToHyperService<Router>> = LazyLock::new(|| {
     let routes = Router::new()
@@ -70,18 +68,7 @@ struct Visit {
     context: Arc<Context>,
     /// Its name at the gate.
     id: Id,
-    /// For the last response, which its client may never read.
-    tab: Mutex<Tab>,
     is_upgrading: AtomicBool,
-}
-
-impl Visit {
-    fn hold(&self, response_bytes: usize) {
-        let mut tab = self.tab.lock().unwrap();
-        tab.note_progress();
-        // If this fails, the connection is dismissed.
-        let _ = tab.hold(response_bytes);
-    }
 }
 
 /// Serves requests until the connection ends, or becomes the WebSocket that this returns.
@@ -91,8 +78,8 @@ pub async fn serve(
     kind: Kind,
     context: Arc<Context>,
 ) -> Option<Box<dyn Transport>> {
-    let (id, tab) = (Id::random(), guest.payer.tab().into());
-    let visit = Arc::new(Visit { guest, kind, context, id, tab, is_upgrading: false.into() });
+    let visit =
+        Arc::new(Visit { guest, kind, context, id: Id::random(), is_upgrading: false.into() });
     let Visit { guest, context, .. } = &*visit;
     let mut connection = http1::Builder::new()
         .timer(TokioTimer::new())
@@ -120,7 +107,6 @@ pub async fn serve(
         let parts = connection.into_parts();
         (parts.io.into_inner(), !parts.read_buf.is_empty())
     };
-    visit.hold(0);
     match ended {
         // A client must wait for the answer before it sends frames.
         Ok(Ok(())) if visit.is_upgrading.load(Ordering::Relaxed) && !has_read_ahead => {
@@ -159,7 +145,6 @@ async fn answer(visit: Arc<Visit>, request: Request<Incoming>) -> Result<Respons
     if is_turned_away || guest.payer.dismissal.reason().is_some() || is_stranger() {
         response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
     }
-    visit.hold(response.body().size_hint().lower() as usize);
     Ok(response)
 }
 

@@ -47,7 +47,7 @@ pub(super) async fn one(
     drop((payload, tab));
     match store(&visit, caller, builder.finish()).await?.pop().expect("each event has a fate") {
         Fate::Refused(refusal) => Err(refusal),
-        stored => Ok(json(StatusCode::OK, &stored)),
+        stored => Ok(json(StatusCode::OK, &stored, None)),
     }
 }
 
@@ -74,10 +74,8 @@ pub(super) async fn many(request: Request) -> Result<Response, Refusal> {
         problems.into_iter().filter_map(|problem| problem.map(refused).or_else(|| fates.next())),
     );
     let is_whole = results.iter().all(|fate| matches!(fate, Fate::Stored { .. }));
-    Ok(json(
-        if is_whole { StatusCode::OK } else { StatusCode::UNPROCESSABLE_ENTITY },
-        &Answer { results },
-    ))
+    let status = if is_whole { StatusCode::OK } else { StatusCode::UNPROCESSABLE_ENTITY };
+    Ok(json(status, &Answer { results }, Some(tab)))
 }
 
 /// Also says, for each event, why it is in none of the batches.

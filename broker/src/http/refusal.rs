@@ -5,8 +5,11 @@ use std::fmt::Display;
 use axum::http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE, X_CONTENT_TYPE_OPTIONS};
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
+use bytes::Bytes;
 use holdline_protocol::error::{ErrorCode, ProtocolError};
 use serde::{Serialize, Serializer};
+
+use crate::memory::Tab;
 
 /// It is written as `{"code": 306, "error": "…"}`.
 #[derive(Clone)]
@@ -35,10 +38,28 @@ impl Refusal {
     }
 }
 
-pub(super) fn json(status: StatusCode, value: &impl Serialize) -> Response {
+/// A body that counts against the broker's memory until it has been sent.
+struct Counted(Vec<u8>, #[expect(dead_code)] Tab);
+
+impl AsRef<[u8]> for Counted {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+/// A large one needs a `tab`, since its client may never read it.
+pub(super) fn json(status: StatusCode, value: &impl Serialize, tab: Option<Tab>) -> Response {
     let mut body = serde_json::to_vec(value).expect("answers are plain data");
     body.push(b'\n');
-    let mut response = Response::new(body.into());
+    let mut response = Response::new(match tab {
+        Some(mut tab) => {
+            tab.note_progress();
+            // If this fails, the connection is dismissed.
+            let _ = tab.hold(body.len());
+            Bytes::from_owner(Counted(body, tab)).into()
+        }
+        None => body.into(),
+    });
     *response.status_mut() = status;
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
     response
@@ -68,7 +89,7 @@ impl IntoResponse for Refusal {
             code if code.is_temporary() => StatusCode::SERVICE_UNAVAILABLE,
             _ => StatusCode::BAD_REQUEST,
         };
-        let mut response = json(status, &self);
+        let mut response = json(status, &self, None);
         // The text may quote the request, and a browser must not take it for a page.
         let headers = [
             (true, X_CONTENT_TYPE_OPTIONS, "nosniff"),

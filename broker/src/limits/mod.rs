@@ -46,9 +46,11 @@ pub const MAX_COMPLAINTS: usize = 100;
 /// What one part of a connection may hold without a look at the shared budget.
 pub const UNCOUNTED_BYTES: usize = 16 * KIB;
 
-/// What a subscriber queues at a time, and a group keeps reading up to, while memory is short.
+/// What a subscriber queues at a time while memory is short.
 pub const LEAN_FETCH_BYTES: usize = 16 * KIB;
-pub const LEAN_OPEN_BYTES: usize = MIB;
+
+/// The events that a group then has in memory: still room for all that it reads ahead.
+pub const LEAN_OPEN_BYTES: usize = 64 * MIB;
 
 /// How long a closing connection gets to take its last confirmations and the reason.
 pub const FAREWELL_TIMEOUT: Duration = Duration::from_secs(2);

@@ -31,6 +31,10 @@ impl Link {
         self.inner.limit_frames(bytes);
     }
 
+    pub fn rest(&mut self) {
+        self.inner.rest();
+    }
+
     pub fn send(&mut self, frame: BrokerFrame) {
         self.inner.send(frame);
     }

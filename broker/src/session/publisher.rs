@@ -17,6 +17,9 @@ use super::{Link, PROGRESS_REPORTS, Visit, out_of_turn};
 use crate::commit::{Lane, Outcome, Sender};
 use crate::limits::UNREAD_REPLY_BYTES;
 
+/// An idle publisher is not read again, so it would keep its last buffer for good.
+const REST_AFTER: Duration = Duration::from_secs(1);
+
 pub(super) async fn serve(
     link: &mut Link,
     Visit { context, caller, dead_after }: Visit<'_>,
@@ -32,6 +35,7 @@ pub(super) async fn serve(
     let mut queueing: Option<BoxFuture<()>> = None;
     let mut progress = Progress::new(dead_after);
     let mut progress_due = pin!(sleep(progress.interval));
+    let (mut rest_due, mut may_be_idle) = (pin!(sleep(REST_AFTER)), false);
     let mut superseded = pin!(fence.superseded.cancelled());
     let mut stopping = pin!(context.stopping.cancelled());
     // Why the connection is to close, once every batch before that has had its answer.
@@ -91,6 +95,9 @@ pub(super) async fn serve(
                     next = outcomes.try_recv().ok();
                 }
                 is_registering &= owed > 0;
+                if owed == 0 && !std::mem::replace(&mut may_be_idle, true) {
+                    rest_due.as_mut().reset(Instant::now() + REST_AFTER);
+                }
                 progress.restart();
             }
             Some(()) = OptionFuture::from(queueing.as_mut()) => queueing = None,
@@ -98,6 +105,10 @@ pub(super) async fn serve(
                 if pumped? == Pumped::Heard {
                     progress.heard();
                 }
+            }
+            () = &mut rest_due, if may_be_idle => {
+                may_be_idle = false;
+                link.rest();
             }
             () = &mut progress_due, if progress.is_scheduled => {
                 if let Some(delay) = progress.report((owed > 0).then(|| lane.sender.delay()))? {

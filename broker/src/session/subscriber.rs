@@ -43,7 +43,7 @@ pub(super) async fn serve(
     caller.check_filter_count(filters.len())?;
     let filters = filters.into_iter().map(|(text, since)| Ok((caller.parse_filter(text)?, since)));
     let filters = filters.collect::<Result<Vec<_>, ProtocolError>>()?;
-    // Until a subscription has them, if one ever does, they are this session's.
+    // Until a subscription counts them.
     link.carried_bytes = filters.iter().map(|(filter, _)| 2 * filter.as_str().len() + 64).sum();
     let origin =
         with_progress(link, dead_after, resolve(&context.feed, &context.intake, start)).await??;
@@ -80,6 +80,7 @@ pub(super) async fn serve(
             with_progress(link, dead_after, opening).await??
         }
     };
+    link.carried_bytes = 0;
     let replaced_from = origin.replaced_from();
     link.send(BrokerFrame::Subscribed(Subscribed { replaced_from, ..subscribed }));
 
@@ -91,11 +92,16 @@ pub(super) async fn serve(
         is_paused: false,
         is_acking: false,
     };
-    let ended = session.run(visit).await;
-    if let Some(holder) = &mut session.holder {
-        holder.sent_through = session.subscription.position().seq;
+    session.run(visit).await
+}
+
+/// A dismissal drops the session wherever it is.
+impl Drop for Session<'_> {
+    fn drop(&mut self) {
+        if let Some(holder) = &mut self.holder {
+            holder.sent_through = self.subscription.position().seq;
+        }
     }
-    ended
 }
 
 impl Session<'_> {

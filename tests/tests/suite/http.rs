@@ -210,6 +210,8 @@ async fn a_stream_resumes_from_any_id_that_it_gave_whatever_its_start() {
     }
     for ((from, numbers), mut id) in starts.into_iter().zip(firsts) {
         for topic in numbers.iter().map(|number| format!("a/{number}")).chain(["a/end".into()]) {
+            let mut by_query = http.events(&format!("filter=a/%23&from={id}")).await.unwrap();
+            assert_eq!(by_query.expect("message").await["topic"], topic, "from {id}");
             let mut events = http
                 .header("last-event-id", &id)
                 .events(&format!("filter=a/%23&from={from}"))
@@ -241,8 +243,10 @@ async fn a_stream_reports_what_retention_took_and_a_log_that_was_replaced() {
     assert!(events.next().await.is_none());
     http.post("/v1/topics/a", "new").await;
     let mut events =
-        http.header("last-event-id", &events.last_id).events("filter=a").await.unwrap();
+        http.header("last-event-id", &events.last_id).events("filter=a&from=9").await.unwrap();
     assert_eq!(events.expect("gap").await["cause"], "log_replaced");
+    let mut events =
+        http.header("last-event-id", &events.last_id).events("filter=a&from=9").await.unwrap();
     assert_eq!(events.expect("message").await["payload"], "new");
 }
 

@@ -11,7 +11,7 @@ use holdline_client::{
     Transport,
 };
 use holdline_tests::http::Http;
-use holdline_tests::numbers::{TOPIC, expect, store};
+use holdline_tests::numbers::{TOPIC, expect, next, store};
 use holdline_tests::process::{Ran, command};
 use holdline_tests::secured::{SCHEMES, Secured};
 use holdline_tests::{soon, until};
@@ -278,4 +278,26 @@ async fn a_rotated_token_is_read_again_and_nothing_is_lost() {
     std::fs::write(broker.file("ann.token"), token).unwrap();
     soon(store(&publisher, 5..10, 8)).await;
     expect(&mut subscriber, 5..10).await;
+}
+
+#[tokio::test]
+async fn what_a_holder_had_when_its_token_was_revoked_comes_again_marked() {
+    let broker = Secured::start(&[&format!("ann {ALL}")]).await;
+    let named = || broker.client("tcp", "ann", Subscriber::builder).name("n").filter(TOPIC);
+    let mut first = named()
+        .credentials(Default::default())
+        .token(broker.read("ann.token"))
+        .connect()
+        .await
+        .unwrap();
+    broker.holdline("ann", &format!("pub {TOPIC} once")).await.success();
+    let unacked = next(&mut first).await;
+    assert!(!unacked.is_possible_repeat());
+
+    broker
+        .manage(&format!("user rotate ann --out {}", broker.file("ann.token").display()))
+        .await
+        .success();
+    broker.reload().await;
+    assert!(next(&mut named().connect().await.unwrap()).await.is_possible_repeat());
 }

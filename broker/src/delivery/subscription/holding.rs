@@ -19,6 +19,7 @@ impl Subscription {
             self.tab.note_progress();
         } else if self.tab.payer.is_short()
             && self.retained.is_empty()
+            && !self.pieces.is_empty()
             && self.pieces.iter().all(is_plain)
         {
             (self.fetched, self.source) = (self.position().seq + 1, Source::Tail);

@@ -201,3 +201,36 @@ impl Names {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn past_the_limit_a_name_keeps_its_floor_and_parks_no_more_and_deleting_gives_all_back() {
+        let mut names = Names::default();
+        names.apply(0, Change::Created("n".to_owned().try_into().unwrap()), 1, 0);
+        names.apply(
+            0,
+            Change::FilterAdded { filter: "a".parse().unwrap(), since: 1, floor: 0 },
+            1,
+            0,
+        );
+        let others = MAX_PROGRESS_ENTRIES - 10;
+        names.progress_entries += others;
+        let ack = |names: &mut Names, ranges| {
+            names.apply(0, Change::Acked { filters: vec![(0, 1)], ranges, last_event: 0 }, 1000, 0);
+            let acked = &names.all[&0].interests[&0].acked;
+            (acked.ranges(), acked.floor())
+        };
+        let stretch = Stretch { first: 2, last: 2, events: 1, bytes: 1 };
+        let parking = Settlement { parked: vec![(7, Some(stretch))], ..Settlement::default() };
+
+        assert_eq!(ack(&mut names, (1..200).step_by(2).map(|seq| (seq, seq)).collect()), (10, 1));
+        assert!(!names.has_room_for(0, &parking) && names.has_room_for(0, &Settlement::default()));
+        assert_eq!(ack(&mut names, vec![(1, 500)]), (1, 500));
+        assert!(names.has_room_for(0, &parking) && names.filter_bytes > 0);
+        names.apply(0, Change::Deleted, 1000, 0);
+        assert_eq!((names.progress_entries, names.filter_bytes), (others, 0));
+    }
+}
