@@ -1,12 +1,7 @@
 //! What each user may publish and read, on every front end.
 
-use holdline_client::{
-    DeadLetters, Error, ErrorCode, Message, Publisher, Requester, Start, Subscriber, Subscriptions,
-};
-use holdline_protocol::batch::{BatchBuilder, Draft, Field, MetadataBuilder, Request};
-use holdline_protocol::frame::{BrokerFrame, Id};
+use holdline_client::{Error, ErrorCode, Message, Publisher, Start, Subscriber};
 use holdline_tests::numbers::next;
-use holdline_tests::raw;
 use holdline_tests::secured::{SCHEMES, Secured};
 
 const USERS: &[&str] = &[
@@ -81,12 +76,14 @@ async fn read(
     user: &str,
     (filter, from): (&str, &str),
     count: usize,
+    once_subscribed: impl Future,
 ) -> Option<Vec<String>> {
     let mut topics = Vec::new();
     if front_end.starts_with("http") {
         let query = format!("filter={}&from={from}", filter.replace('#', "%23"));
         let events = broker.http(front_end, user).events(&query).await;
         let mut events = events.map_err(|answer| answer.refusal(403, "may not subscribe")).ok()?;
+        once_subscribed.await;
         while topics.len() < count {
             topics.push(events.expect("message").await["topic"].as_str().unwrap().into());
         }
@@ -99,6 +96,7 @@ async fn read(
     let connected = builder.connect().await.map_err(code_of);
     let mut subscriber =
         connected.map_err(|code| assert_eq!(code, ErrorCode::FORBIDDEN_FILTER)).ok()?;
+    once_subscribed.await;
     while topics.len() < count {
         topics.push(next(&mut subscriber).await.topic().into());
     }
@@ -162,8 +160,9 @@ async fn each_user_reads_only_its_topics_whether_live_replayed_or_retained() {
         for front_end in front_ends() {
             for (user, _, allowed) in MATRIX {
                 for (index, topic) in TOPICS.into_iter().enumerate() {
-                    let is_read =
-                        read(&broker, front_end, user, (topic, "start"), 2).await.is_some();
+                    let is_read = read(&broker, front_end, user, (topic, "start"), 2, async {})
+                        .await
+                        .is_some();
                     assert_eq!(
                         is_read,
                         allowed.contains(&index),
@@ -177,7 +176,8 @@ async fn each_user_reads_only_its_topics_whether_live_replayed_or_retained() {
                         .map(|index| TOPICS[*index].to_owned()),
                 );
                 for (from, expected) in [("start", [&own[..], &own].concat()), ("last", own)] {
-                    let found = read(&broker, front_end, user, ("#", from), expected.len()).await;
+                    let found =
+                        read(&broker, front_end, user, ("#", from), expected.len(), async {}).await;
                     assert_eq!(
                         found,
                         Some(expected).filter(|all| !all.is_empty()),
@@ -191,6 +191,23 @@ async fn each_user_reads_only_its_topics_whether_live_replayed_or_retained() {
         }
     }
 
+    for front_end in front_ends() {
+        for (user, topics) in [("reader", &[0, 4, 5][..]), ("bob", &[3])] {
+            let found = read(
+                &broker,
+                front_end,
+                user,
+                ("#", "now"),
+                topics.len(),
+                publish_all(&broker, "tcp", "admin"),
+            )
+            .await;
+            assert!(
+                found.unwrap().iter().eq(topics.iter().map(|index| TOPICS[*index])),
+                "{user} over {front_end}"
+            );
+        }
+    }
     let mut live = broker
         .client("tls", "reader", Subscriber::builder)
         .filter("orders/1")
@@ -231,94 +248,4 @@ async fn a_names_filters_must_lie_within_the_rules() {
         String::from_utf8(broker.holdline("reader", "subscriptions --json").await.success())
             .unwrap();
     assert!(listed.contains(r#""filters":["orders/+"]"#), "{listed}");
-}
-
-#[cfg(unix)]
-#[tokio::test]
-async fn dead_letters_follow_the_rules_of_their_topics() {
-    let broker = Secured::start(&[
-        "worker --subscribe orders/# --subscribe cards/#",
-        "boss --admin --subscribe orders/#",
-    ])
-    .await;
-    let named = || broker.client("tcp", "worker", Subscriber::builder).name("n").filter("orders/#");
-    let mut holder = named().filter("cards/#").connect().await.unwrap();
-    let publisher = broker.client("tcp", "admin", Publisher::builder).connect().await.unwrap();
-    for topic in ["cards/1", "orders/1"] {
-        publisher.publish(topic, "").await.unwrap();
-        next(&mut holder).await.reject("no").await.unwrap();
-    }
-    holder.close().await.unwrap();
-    let readable = async |user| {
-        let printed =
-            String::from_utf8(broker.holdline(user, "dead-letters list n --json").await.success())
-                .unwrap();
-        ["cards/1", "orders/1"].map(|topic| printed.contains(topic))
-    };
-    assert_eq!([readable("worker").await, readable("boss").await], [[true, true], [false, true]]);
-
-    let letters = broker.client("tcp", "admin", DeadLetters::new);
-    let (rule, admin) = (r#", "cards/#""#, async || letters.retry("n", ..).await.unwrap());
-    let config = broker.read("holdline.toml");
-    broker.edit(rule, "");
-    broker.reload().await;
-    assert_eq!(readable("worker").await, [false, true]);
-    assert_eq!((admin().await, readable("admin").await), (1, [true, false]));
-
-    // The right goes between a retry and its delivery.
-    std::fs::write(broker.file("holdline.toml"), config).unwrap();
-    broker.reload().await;
-    assert_eq!(admin().await, 1);
-    broker.edit(rule, "");
-    broker.reload().await;
-    let mut holder = named().connect().await.unwrap();
-    let first = next(&mut holder).await;
-    assert_eq!(first.topic(), "orders/1");
-    first.ack();
-    assert!(holder.next().await.unwrap().unwrap_err().to_string().contains("may not read"));
-    holder.close().await.unwrap();
-    let listed = broker.client("tcp", "worker", Subscriptions::new).list().await.unwrap();
-    assert_eq!(listed[0].backlog_events, 0);
-}
-
-#[tokio::test]
-async fn replies_go_only_to_their_requester_and_only_where_it_may_read() {
-    let broker = Secured::start(&[
-        "ann --publish ask",
-        "service --subscribe ask --publish $replies/# --publish secret",
-        "mute --subscribe ask",
-    ])
-    .await;
-    let responder = |user| {
-        broker.client("tcp", user, Subscriber::builder).name(user).filter("ask").answers_requests()
-    };
-    let error = responder("mute").connect().await.unwrap_err();
-    assert!(error.to_string().contains("needs the publish rule `$replies/#`"), "{error}");
-
-    let (mut service, replier) = (
-        responder("service").connect().await.unwrap(),
-        broker.client("tcp", "service", Publisher::builder).start().unwrap(),
-    );
-    let requester = broker.client("wss", "ann", Requester::builder).connect().await.unwrap();
-    let serve = async {
-        let reply_to = next(&mut service).await.reply_to().unwrap().to_owned();
-        let eavesdropper = broker.client("tcp", "service", Subscriber::builder).filter(&reply_to);
-        assert_eq!(code_of(eavesdropper.connect().await.unwrap_err()), ErrorCode::FORBIDDEN_FILTER);
-        replier.publish(&reply_to, "answer").await.unwrap();
-    };
-    assert_eq!(tokio::join!(requester.request("ask", ""), serve).0.unwrap().payload(), b"answer");
-
-    let (mut metadata, mut batch) = (MetadataBuilder::default(), BatchBuilder::default());
-    metadata.push(Field::Request(Request { deadline: u64::MAX, reply_to: "secret" }));
-    batch.push(&Draft { topic: "ask", metadata: metadata.as_metadata(), payload: b"" }, 0).unwrap();
-    let frames = [
-        raw::hello_with(&broker.read("ann.token")),
-        raw::register(Id::random(), 1),
-        raw::publish(1, batch.finish().unwrap().bytes().clone()),
-    ];
-    let mut client = raw::connect(&broker.url("tcp"), frames).await;
-    raw::answer(&mut client).await;
-    assert!(
-        matches!(raw::answer(&mut client).await, BrokerFrame::Confirm(it) if it.refusals[0].code == ErrorCode::FORBIDDEN_TOPIC)
-    );
 }

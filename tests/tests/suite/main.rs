@@ -22,6 +22,7 @@ mod group_kills;
 mod groups;
 mod handlers;
 mod http;
+mod indirect_access;
 mod kills;
 mod limits;
 mod logins;
