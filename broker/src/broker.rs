@@ -16,7 +16,7 @@ use crate::door::Door;
 use crate::limits::{FAREWELL_TIMEOUT, MAX_LEAVING_SOCKETS, TICK};
 use crate::log::Log;
 use crate::log::record::Record;
-use crate::{Config, Error, Listener, Reloader, connection};
+use crate::{Access, Config, Error, Listener, Reloader, connection};
 
 /// A broker whose log is open and recovered.
 pub struct Broker {
@@ -36,9 +36,11 @@ impl Broker {
             if config.resumes_retention {
                 log.append(Record::RetentionResumed, None);
             }
-            let door = Door::new(config.access.clone(), config.limits.clone().into());
-            // The door has them now, and there may be very many.
-            config.access.users.iter_mut().for_each(|users| users.clear());
+            // The door takes the users, since there may be very many. Only that there are some
+            // stays.
+            let users = config.access.users.as_mut().map(std::mem::take);
+            let door =
+                Door::new(Access { users, ..config.access.clone() }, config.limits.clone().into());
             Ok(Self { log, config, door })
         })
         .await

@@ -4,13 +4,13 @@ use std::io::{self, Write};
 use std::ops::RangeInclusive;
 
 use anyhow::ensure;
-use holdline_client::{DeadLetter, DeadLetters};
+use holdline_client::{DeadLetter, DeadLetters, JsonPayload};
 use serde_json::json;
 use tabwriter::TabWriter;
 use tracing::info;
 
 use crate::confirm::Consent;
-use crate::output::{Payload, cell, print_line, timestamp};
+use crate::output::{cell, print_line, timestamp};
 use crate::target::Target;
 
 /// How many are in memory at a time.
@@ -156,7 +156,7 @@ fn to_json(letter: &DeadLetter) -> serde_json::Value {
         key: Option<&'a str>,
         headers: Vec<(&'a str, &'a str)>,
         #[serde(flatten)]
-        payload: Payload<'a>,
+        payload: JsonPayload<'a>,
     }
     json!(Letter {
         seq: letter.seq(),

@@ -3,10 +3,7 @@
 use std::io::{self, BufWriter, IsTerminal, Stdout, Write};
 use std::time::SystemTime;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use holdline_client::Event;
-use serde::Serialize;
 
 const BUFFER_BYTES: usize = 64 * 1024;
 
@@ -15,22 +12,6 @@ pub struct Output {
     is_json: bool,
     is_terminal: bool,
     json: Vec<u8>,
-}
-
-/// One field of a JSON object.
-#[derive(Serialize)]
-pub enum Payload<'a> {
-    #[serde(rename = "payload")]
-    Text(&'a str),
-    #[serde(rename = "payload_base64")]
-    Base64(String),
-}
-
-impl<'a> From<&'a [u8]> for Payload<'a> {
-    fn from(bytes: &'a [u8]) -> Self {
-        str::from_utf8(bytes)
-            .map_or_else(|_| Self::Base64(BASE64_STANDARD.encode(bytes)), Self::Text)
-    }
 }
 
 pub fn timestamp(time: SystemTime) -> String {

@@ -57,6 +57,7 @@ pub use holdline_protocol::address::DEFAULT_URL;
 pub use holdline_protocol::dead_letter::DeadLetterCount;
 pub use holdline_protocol::error::{ErrorCode, ProtocolError};
 pub use holdline_protocol::frame::Delay;
+pub use holdline_protocol::json::JsonPayload;
 pub use holdline_protocol::limits::MAX_PAYLOAD_BYTES;
 pub use holdline_protocol::link::Transport;
 pub use holdline_protocol::login::Token;

@@ -32,10 +32,25 @@ pub struct JsonEvent<'a> {
     expires_after_ms: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     idempotency_key: Option<&'a str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    payload: Option<&'a str>,
-    #[serde(skip_serializing_if = "Option::is_none", serialize_with = "base64")]
-    payload_base64: Option<&'a [u8]>,
+    #[serde(flatten)]
+    payload: Option<JsonPayload<'a>>,
+}
+
+/// A payload as one field of a JSON object, for `#[serde(flatten)]`.
+#[derive(Serialize)]
+pub enum JsonPayload<'a> {
+    /// `payload`, if it is UTF-8.
+    #[serde(rename = "payload")]
+    Text(&'a str),
+    /// `payload_base64`, if not.
+    #[serde(rename = "payload_base64", serialize_with = "base64")]
+    Binary(&'a [u8]),
+}
+
+impl<'a> From<&'a [u8]> for JsonPayload<'a> {
+    fn from(bytes: &'a [u8]) -> Self {
+        str::from_utf8(bytes).map_or(Self::Binary(bytes), Self::Text)
+    }
 }
 
 impl<'a> JsonEvent<'a> {
@@ -47,8 +62,7 @@ impl<'a> JsonEvent<'a> {
         stored_at: u64,
         possible_repeat: bool,
     ) -> Self {
-        let (metadata, payload) = (batch.metadata(slot), batch.payload(slot));
-        let text = str::from_utf8(payload).ok();
+        let metadata = batch.metadata(slot);
         Self {
             seq: position.seq,
             position,
@@ -61,15 +75,13 @@ impl<'a> JsonEvent<'a> {
             retain: metadata.is_retained(),
             expires_after_ms: metadata.time_to_live(),
             idempotency_key: metadata.idempotency_key(),
-            payload: text,
-            payload_base64: text.is_none().then_some(payload),
+            payload: Some(batch.payload(slot).into()),
         }
     }
 
     /// Leaves the payload out, for a writer that sends it in pieces. Says whether it is text.
     pub fn omit_payload(&mut self) -> bool {
-        self.payload_base64 = None;
-        self.payload.take().is_some()
+        matches!(self.payload.take(), Some(JsonPayload::Text(_)))
     }
 }
 
@@ -81,6 +93,6 @@ fn time<S: Serializer>(millis: &u64, serializer: S) -> Result<S::Ok, S::Error> {
     text(&humantime::format_rfc3339_millis(UnixMillis(*millis).into()), serializer)
 }
 
-fn base64<S: Serializer>(bytes: &Option<&[u8]>, serializer: S) -> Result<S::Ok, S::Error> {
-    text(&Base64Display::new(bytes.unwrap_or_default(), &BASE64_STANDARD), serializer)
+fn base64<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
+    text(&Base64Display::new(bytes, &BASE64_STANDARD), serializer)
 }

@@ -47,6 +47,11 @@ impl Link {
         self.inner.has_partial_frame()
     }
 
+    /// The first frame is too small to count.
+    pub async fn receive_first(&mut self) -> Result<ClientFrame, LinkError> {
+        self.inner.receive().await
+    }
+
     pub fn try_receive(&mut self) -> Result<Option<ClientFrame>, LinkError> {
         let frame = self.inner.try_receive()?;
         // A client that only probes, and reads nothing, is getting nowhere.

@@ -98,15 +98,7 @@ async fn serve(
 /// Also gives the client's `dead_after`.
 async fn log_in(link: &mut Link, guest: &Guest) -> Result<(Caller, Duration), LinkError> {
     // The door times strangers, but an HTTP request may have logged this connection in before.
-    let first = async {
-        loop {
-            match link.try_receive()? {
-                Some(frame) => return Ok::<_, LinkError>(frame),
-                None => link.pump(true).await?,
-            };
-        }
-    };
-    let hello = timeout(guest.door.limits.login_timeout, first).await;
+    let hello = timeout(guest.door.limits.login_timeout, link.receive_first()).await;
     let ClientFrame::Hello(Hello { dead_after_millis, token }) =
         hello.map_err(|_| unfinished_handshake())??
     else {
