@@ -50,6 +50,7 @@ pub async fn run(bench: &Bench) -> Result<()> {
     workers(bench).await?;
     requests(bench).await?;
     own_features(bench).await?;
+    statistics(bench).await?;
     transports(bench).await?;
     neighbours(bench).await?;
     full_log(bench).await?;
@@ -189,6 +190,27 @@ async fn own_features(bench: &Bench) -> Result<()> {
         let sides = [("with", variant), ("without", plain.clone())];
         let sides = sides.map(|(label, holdline)| bench.side(label, holdline, work));
         bench.compare(name, sides.into(), &[measure(0, "deliveries/s", target)]).await?;
+    }
+    Ok(())
+}
+
+/// Without, topics are not listed and no one looks. A few counts for each batch remain.
+async fn statistics(bench: &Bench) -> Result<()> {
+    let spread = |topics| small(Spread { topics, subscribers: 100 }, 5 * MILLION);
+    let (usual, unlisted) = (&bench.holdline(), &peers::Holdline { limit: Some("listed_topics=0"), ..bench.holdline() });
+    for (name, work) in [
+        ("Statistics and a dashboard: 1 topic", &small(One(1), 20 * MILLION)),
+        ("Statistics and a dashboard: 10,000 topics", &spread(10_000)),
+        ("Statistics and a dashboard: 100,000 topics", &spread(100_000)),
+    ] {
+        let with = Side::new("with", async || {
+            let server = usual.start(&bench.scratch).await?;
+            Ok(vec![beside::watched(&server, work.rate(usual, &server)).await?])
+        });
+        let without = Side::new("without", async || {
+            Ok(vec![work.rate(unlisted, &unlisted.start(&bench.scratch).await?).await?])
+        });
+        bench.compare(name, vec![with, without], &rate(0.97)).await?;
     }
     Ok(())
 }

@@ -15,7 +15,7 @@ use crate::log::record::decode_with_batch;
 use crate::log::replay::rebuild_state;
 
 /// What [`check`] found. It prints as a report.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, serde::Serialize)]
 #[non_exhaustive]
 pub struct Findings {
     /// The events that are sound.
@@ -31,26 +31,34 @@ pub struct Findings {
     /// Whether the seal is missing or damaged. The next start writes a new one.
     pub lost_seal: bool,
     /// Whether retention is suspended, or will be at the next start.
+    #[serde(rename = "retention_suspended")]
     pub is_retention_suspended: bool,
 }
 
 /// Reads and verifies every record in `directory`, and changes nothing. It blocks, and needs the
-/// broker to be stopped.
-pub fn check(directory: &Path) -> Result<Findings, Error> {
+/// broker to be stopped. `progress` is told the share that is done, from 0 to 1.
+pub fn check(directory: &Path, progress: impl FnMut(f64)) -> Result<Findings, Error> {
     require_log(directory)?;
-    examine(Arc::new(DiskStorage::lock(directory)?)).map_err(Error::Open)
+    examine(Arc::new(DiskStorage::lock(directory)?), progress).map_err(Error::Open)
 }
 
 /// Copies the log in `directory` to the new or empty directory `destination`, and checks the copy.
 /// It blocks. The broker may be running: the copy has all that was confirmed before the call.
-pub fn back_up(directory: &Path, destination: &Path) -> Result<Findings, Error> {
+/// `progress` is as for [`check`].
+pub fn back_up(
+    directory: &Path,
+    destination: &Path,
+    mut progress: impl FnMut(f64),
+) -> Result<Findings, Error> {
     require_log(directory)?;
     if destination.read_dir().is_ok_and(|mut entries| entries.next().is_some()) {
         return Err(Error::Backup(io::Error::other(format!("{destination:?} is not empty"))));
     }
     let copy = DiskStorage::lock(destination)?;
-    holdline_journal::back_up(&DiskStorage::unlocked(directory), &copy).map_err(Error::Backup)?;
-    examine(Arc::new(copy)).map_err(Error::Backup)
+    let copied = |done, total| progress(done as f64 / total as f64 / 2.0);
+    holdline_journal::back_up(&DiskStorage::unlocked(directory), &copy, copied)
+        .map_err(Error::Backup)?;
+    examine(Arc::new(copy), |share| progress(0.5 + share / 2.0)).map_err(Error::Backup)
 }
 
 fn require_log(directory: &Path) -> Result<(), Error> {
@@ -59,7 +67,7 @@ fn require_log(directory: &Path) -> Result<(), Error> {
     if exists { Ok(()) } else { Err(Error::NoLog(directory.to_owned())) }
 }
 
-fn examine(storage: Arc<dyn Storage>) -> io::Result<Findings> {
+fn examine(storage: Arc<dyn Storage>, mut progress: impl FnMut(f64)) -> io::Result<Findings> {
     let (reader, recovery) = Reader::inspect(storage)?;
     let (state, lost_state) = rebuild_state(&reader)?;
     let mut findings = Findings {
@@ -82,7 +90,13 @@ fn examine(storage: Arc<dyn Storage>) -> io::Result<Findings> {
             && state.kept_within(seqs.clone()).next().is_none()
     };
     let mut cursor = reader.cursor_over_all();
+    let first = reader.segments().first().map_or(0, |oldest| oldest.first_seq());
+    let share = |seq: u64| {
+        seq.saturating_sub(first) as f64
+            / recovery.surviving_seq.saturating_sub(first).max(1) as f64
+    };
     while let Some(entry) = cursor.read()? {
+        progress(share(cursor.next_seq()).min(1.0));
         match (entry, findings.damage.last_mut()) {
             (Entry::Record(record), _) => {
                 findings.events +=

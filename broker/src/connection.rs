@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use holdline_protocol::address::Scheme;
 use holdline_protocol::error::ErrorCode;
 use holdline_protocol::link::Transport;
 use holdline_protocol::meter::Meter;
@@ -22,6 +23,23 @@ pub async fn run(arrival: Arrival, mut guest: Guest, context: Arc<Context>) {
         transport = secured;
     }
     let guest = Arc::new(guest);
+    let transport_name = match (arrival.peer, arrival.kind.scheme) {
+        (None, _) => "local",
+        (_, Scheme { is_web: false, is_tls, .. }) => {
+            if is_tls {
+                "tls"
+            } else {
+                "tcp"
+            }
+        }
+        (_, Scheme { is_web: true, is_tls, .. }) => {
+            if is_tls {
+                "wss"
+            } else {
+                "ws"
+            }
+        }
+    };
     if arrival.kind.scheme.is_web {
         // hyper bounds the head of a request, and can say so; and a stranger gets only one.
         meter.allow(Meter::UNLIMITED);
@@ -30,7 +48,7 @@ pub async fn run(arrival: Arrival, mut guest: Guest, context: Arc<Context>) {
         transport = websocket;
         meter.allow(guest.door.limits.login_size);
     }
-    session::run(transport, meter, &guest, &context).await;
+    session::run(transport, meter, transport_name, &guest, &context).await;
 }
 
 async fn secure(
@@ -41,7 +59,7 @@ async fn secure(
     let settings =
         guest.door.directory().tls.clone().expect("a TLS listener needs a certificate to start");
     let handshake = guest.payer.dismissal.ends(tls::accept(transport, settings.server.clone()));
-    match context.stopping.run_until_cancelled(handshake).await?.ok()? {
+    match context.closing.run_until_cancelled(handshake).await?.ok()? {
         Ok((transport, chain)) => {
             chain.into_iter().for_each(|chain| guest.show(chain, &settings));
             return Some(transport);

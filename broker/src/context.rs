@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use holdline_protocol::error::ErrorCode;
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 use tokio_util::sync::CancellationToken;
 
 use crate::Config;
@@ -11,7 +11,9 @@ use crate::commit::{Intake, Presence};
 use crate::delivery::Feed;
 use crate::door::Door;
 use crate::group::Groups;
+use crate::limits::MAX_REPORTS;
 use crate::session::Fences;
+use crate::statistics::Statistics;
 
 pub struct Context {
     pub door: Arc<Door>,
@@ -21,12 +23,18 @@ pub struct Context {
     pub fences: Arc<Fences>,
     /// Tells supervisors' sessions to look at their workers' orders.
     pub orders_given: watch::Sender<()>,
+    pub statistics: Arc<Statistics>,
+    pub reporting: Semaphore,
+    /// Ends the service.
     pub stopping: CancellationToken,
+    /// Ends HTTP connections too. After a failure it comes later.
+    pub closing: CancellationToken,
 }
 
 impl Context {
     pub fn new(door: Arc<Door>, intake: Intake, feed: Arc<Feed>, config: &Config) -> Self {
-        let stopping = CancellationToken::new();
+        let closing = CancellationToken::new();
+        let stopping = closing.child_token();
         let groups = Groups::new(
             intake.clone(),
             feed.clone(),
@@ -35,12 +43,15 @@ impl Context {
         );
         Self {
             door,
+            statistics: intake.statistics.clone(),
+            reporting: Semaphore::new(MAX_REPORTS),
             intake,
             feed,
             groups,
             fences: Arc::default(),
             orders_given: watch::Sender::new(()),
             stopping,
+            closing,
         }
     }
 

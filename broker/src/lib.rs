@@ -23,12 +23,14 @@
 //! | `delivery` | Serves each subscriber from its position, out of memory or off the disk |
 //! | `group` | Splits one subscription among several members |
 //! | `retention` | Gives up old events, and cleans the files |
+//! | `statistics`, `admin` | Count all that, and show it to operators |
 //!
 //! `broker` starts and stops them, and `context` is what connections share. `config`, `limits`,
 //! `memory` and `dismissal` bound them, and `check` works on a log without them. `command` is the
 //! binary.
 
 mod access;
+mod admin;
 mod broker;
 mod check;
 mod commit;
@@ -47,6 +49,7 @@ mod log;
 mod memory;
 mod retention;
 mod session;
+mod statistics;
 
 pub use access::{Access, Certificate, Digest, InvalidText, Origin, Rule, Tls, User, UserName};
 pub use broker::Broker;

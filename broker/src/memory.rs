@@ -71,6 +71,10 @@ impl Memory {
         Arc::new(Self { limit, is_short: false.into(), book: Mutex::default() })
     }
 
+    pub fn held(&self) -> usize {
+        self.book.lock().unwrap().total
+    }
+
     pub fn payer(self: &Arc<Self>) -> Payer {
         Payer { memory: self.clone(), party: Arc::default(), dismissal: Arc::default() }
     }

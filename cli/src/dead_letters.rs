@@ -1,16 +1,16 @@
 //! `holdline dead-letters`.
 
-use std::io::{self, Write};
 use std::ops::RangeInclusive;
 
 use anyhow::ensure;
-use holdline_client::{DeadLetter, DeadLetters, JsonPayload};
+use holdline_client::{DeadLetter, DeadLetterCount, DeadLetters};
 use serde_json::json;
-use tabwriter::TabWriter;
 use tracing::info;
 
+use crate::bar::Bar;
 use crate::confirm::Consent;
-use crate::output::{cell, print_line, timestamp};
+use crate::output::{cell, print_json};
+use crate::table::Table;
 use crate::target::Target;
 
 /// How many are in memory at a time.
@@ -53,19 +53,33 @@ enum Action {
 pub async fn run(target: &Target, arguments: Arguments) -> anyhow::Result<()> {
     let broker = target.builder(DeadLetters::new).timeout(arguments.options.timeout);
     match &arguments.action.unwrap_or(Action::List { name: None }) {
-        Action::List { name: None } => print_counts(&broker, arguments.options.json).await,
+        Action::List { name: None } => {
+            let counts = broker.counts().await?;
+            Ok(arguments.options.print(
+                &counts,
+                DeadLetterCount::to_json,
+                table,
+                "no dead letters",
+            )?)
+        }
         Action::List { name: Some(name) } => {
             print_letters(&broker, name, arguments.options.json).await
         }
         Action::Retry { name, seqs } => {
-            remove("retried", name, seqs, async |seqs| broker.retry(name, seqs).await).await
+            remove("retried", name, seqs, arguments.options.json, async |seqs| {
+                broker.retry(name, seqs).await
+            })
+            .await
         }
         Action::Discard { name, seqs, consent } => {
             consent.require(&format!(
                 "gives up {} dead letters of {name:?}",
                 if seqs.is_empty() { "all" } else { "these" }
             ))?;
-            remove("discarded", name, seqs, async |seqs| broker.discard(name, seqs).await).await
+            remove("discarded", name, seqs, arguments.options.json, async |seqs| {
+                broker.discard(name, seqs).await
+            })
+            .await
         }
     }
 }
@@ -74,8 +88,10 @@ async fn remove(
     done: &str,
     name: &str,
     seqs: &[u64],
+    is_json: bool,
     act: impl AsyncFn(RangeInclusive<u64>) -> Result<u64, holdline_client::Error>,
 ) -> anyhow::Result<()> {
+    let bar = Bar::show(None, || (0, "waiting for the broker".into()));
     let (mut count, mut missing) =
         (if seqs.is_empty() { act(0..=u64::MAX).await? } else { 0 }, Vec::new());
     for seq in seqs {
@@ -83,6 +99,10 @@ async fn remove(
             0 => missing.push(seq),
             _ => count += 1,
         }
+    }
+    drop(bar);
+    if is_json {
+        print_json([json!({ "name": name, "count": count })])?;
     }
     info!("{done} {count} dead {} of {name}", if count == 1 { "letter" } else { "letters" });
     ensure!(
@@ -92,81 +112,40 @@ async fn remove(
     Ok(())
 }
 
-async fn print_counts(broker: &DeadLetters, is_json: bool) -> anyhow::Result<()> {
-    let (counts, mut table) = (broker.counts().await?, TabWriter::new(io::stdout()));
-    if counts.is_empty() {
-        info!("no dead letters");
-    } else if is_json {
-        counts.iter().try_for_each(|one| {
-            print_line(&json!({ "name": one.name.as_str(), "count": one.count }).to_string())
-        })?;
-    } else {
-        writeln!(table, "NAME\tDEAD LETTERS")?;
-        counts.iter().try_for_each(|one| writeln!(table, "{}\t{}", one.name, one.count))?;
-    }
-    Ok(table.flush()?)
+pub fn table(counts: &[DeadLetterCount]) -> Table {
+    Table::new(
+        ["NAME", "DEAD LETTERS"],
+        counts.iter().map(|one| [one.name.to_string(), one.count.to_string()]),
+    )
 }
 
 async fn print_letters(broker: &DeadLetters, name: &str, is_json: bool) -> anyhow::Result<()> {
-    let (mut from, mut table) = (0, TabWriter::new(io::stdout()));
+    let (mut from, mut rows) = (0, Vec::new());
     while let page @ [.., last] = &broker.list(name, from.., PAGE).await?[..] {
-        if from == 0 && !is_json {
-            writeln!(table, "SEQ\tREJECTED\tATTEMPTS\tTOPIC\tKEY\tPAYLOAD\tERROR")?;
-        }
-        for letter in page {
-            if is_json {
-                print_line(&to_json(letter).to_string())?
-            } else {
-                writeln!(table, "{}", row(letter))?
-            }
+        if is_json {
+            print_json(page)?
+        } else {
+            rows.extend(page.iter().map(row))
         }
         from = last.seq() + 1;
     }
     if from == 0 {
         info!("{name} has no dead letters");
+    } else if !is_json {
+        Table::new(["SEQ", "REJECTED", "ATTEMPTS", "TOPIC", "KEY", "PAYLOAD", "ERROR"], rows)
+            .print()?;
     }
-    Ok(table.flush()?)
+    Ok(())
 }
 
-fn row(letter: &DeadLetter) -> String {
-    let texts = [
-        letter.topic().as_bytes(),
-        letter.key().unwrap_or_default().as_bytes(),
-        letter.payload(),
-        letter.error().as_bytes(),
-    ];
-    format!(
-        "{}\t{}\t{}\t{}",
-        letter.seq(),
-        timestamp(letter.rejected_at()),
-        letter.attempts(),
-        texts.map(cell).join("\t")
-    )
-}
-
-fn to_json(letter: &DeadLetter) -> serde_json::Value {
-    #[derive(serde::Serialize)]
-    struct Letter<'a> {
-        seq: u64,
-        original_seq: u64,
-        rejected_at: String,
-        attempts: u32,
-        error: &'a str,
-        topic: &'a str,
-        key: Option<&'a str>,
-        headers: Vec<(&'a str, &'a str)>,
-        #[serde(flatten)]
-        payload: JsonPayload<'a>,
-    }
-    json!(Letter {
-        seq: letter.seq(),
-        original_seq: letter.original_seq(),
-        rejected_at: timestamp(letter.rejected_at()),
-        attempts: letter.attempts(),
-        error: letter.error(),
-        topic: letter.topic(),
-        key: letter.key(),
-        headers: letter.headers().collect(),
-        payload: letter.payload().into(),
-    })
+fn row(letter: &DeadLetter) -> [String; 7] {
+    [
+        letter.seq().to_string(),
+        humantime::format_rfc3339_millis(letter.rejected_at()).to_string(),
+        letter.attempts().to_string(),
+        letter.topic().into(),
+        letter.key().unwrap_or_default().into(),
+        cell(letter.payload()),
+        letter.error().into(),
+    ]
 }

@@ -9,9 +9,10 @@ use holdline_client::{Outbox, OutboxStatus, Publisher, RejectedEvent};
 use serde_json::json;
 use tracing::info;
 
+use crate::bar::Bar;
 use crate::confirm::Consent;
-use crate::output::print_line;
-use crate::progress::{DEFAULT_PATIENCE, close_patiently};
+use crate::output::{print_json, print_line};
+use crate::patience::{DEFAULT_PATIENCE, close_patiently};
 use crate::target::Target;
 
 /// Enough to see what is wrong.
@@ -19,6 +20,9 @@ const REJECTED_SHOWN: usize = 10;
 const PAYLOAD_BYTES_SHOWN: usize = 60;
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  holdline outbox ./outbox status
+  holdline outbox ./outbox drain --timeout 1m")]
 pub struct Arguments {
     /// The directory given to `pub --outbox` or to a publisher
     #[arg(value_name = "DIR")]
@@ -70,8 +74,14 @@ pub async fn run(target: &Target, arguments: Arguments) -> anyhow::Result<()> {
             let outbox = publisher.outbox().context("the publisher has no outbox")?;
             let retried =
                 if matches!(action, Action::Retry) { outbox.retry_rejected().await? } else { 0 };
+            let total = status.events + retried;
+            let bar = Bar::show(Some(total), move || {
+                let waiting = outbox.status().events;
+                (total.saturating_sub(waiting), format!("{waiting} events wait"))
+            });
             close_patiently(&publisher, timeout.unwrap_or(DEFAULT_PATIENCE)).await?;
-            info!("sent {} events", status.events + retried);
+            drop(bar);
+            info!("sent {total} events");
         }
     }
     Ok(())
@@ -84,10 +94,9 @@ fn print_status(
 ) -> std::io::Result<()> {
     let OutboxStatus { events, rejected, is_damaged, bytes, .. } = status;
     if is_json {
-        return print_line(
-            &json!({ "waiting": events, "rejected": rejected, "damaged": is_damaged, "bytes": bytes })
-                .to_string(),
-        );
+        return print_json([
+            json!({ "waiting": events, "rejected": rejected, "damaged": is_damaged, "bytes": bytes }),
+        ]);
     }
     print_line(&format!("waiting: {events}\nrejected: {rejected}"))?;
     for RejectedEvent { topic, payload, reason, .. } in examples {

@@ -1,9 +1,9 @@
 //! What goes to stdout.
 
 use std::io::{self, BufWriter, IsTerminal, Stdout, Write};
-use std::time::SystemTime;
 
 use holdline_client::Event;
+use serde::Serialize;
 
 const BUFFER_BYTES: usize = 64 * 1024;
 
@@ -12,10 +12,6 @@ pub struct Output {
     is_json: bool,
     is_terminal: bool,
     json: Vec<u8>,
-}
-
-pub fn timestamp(time: SystemTime) -> String {
-    humantime::format_rfc3339_millis(time).to_string()
 }
 
 impl Output {
@@ -37,16 +33,19 @@ impl Output {
     }
 
     fn write(&mut self, event: &Event) -> io::Result<()> {
-        let mut line = event.payload();
-        if self.is_json {
-            self.json.clear();
-            serde_json::to_writer(&mut self.json, event)?;
-            line = &self.json;
+        match (self.is_json, self.is_terminal) {
+            (true, _) => self.write_json(event),
+            (_, true) => write_inert(&mut self.stdout, event.payload()),
+            _ => self.stdout.write_all(event.payload()),
         }
-        if self.is_terminal {
-            write_inert(&mut self.stdout, line)
-        } else {
-            self.stdout.write_all(line)
+    }
+
+    fn write_json(&mut self, value: &impl Serialize) -> io::Result<()> {
+        self.json.clear();
+        serde_json::to_writer(&mut self.json, value)?;
+        match self.is_terminal {
+            true => write_inert(&mut self.stdout, &self.json),
+            false => self.stdout.write_all(&self.json),
         }
     }
 
@@ -62,12 +61,27 @@ pub fn print_line(line: &str) -> io::Result<()> {
     writeln!(stdout)
 }
 
+/// Prints one object a line.
+pub fn print_json(values: impl IntoIterator<Item: Serialize>) -> io::Result<()> {
+    let mut output = Output::new(true);
+    for value in values {
+        output.write_json(&value)?;
+        output.stdout.write_all(b"\n")?;
+    }
+    output.flush()
+}
+
+/// Users' text on one line.
+pub fn inert(bytes: &[u8]) -> String {
+    let mut shown = Vec::new();
+    write_inert(&mut shown, bytes).expect("a vector grows");
+    String::from_utf8_lossy(&shown).replace('\n', "\\n").replace('\t', "\\t")
+}
+
 /// Users' text as one short cell of a table. `--json` has all of it.
 pub fn cell(bytes: &[u8]) -> String {
     const MOST_BYTES: usize = 100;
-    let mut shown = Vec::new();
-    write_inert(&mut shown, &bytes[..bytes.len().min(2 * MOST_BYTES)]).expect("a vector grows");
-    let shown = String::from_utf8_lossy(&shown).replace('\n', "\\n").replace('\t', "\\t");
+    let shown = inert(&bytes[..bytes.len().min(2 * MOST_BYTES)]);
     match shown.len() {
         0 => "-".into(),
         1..=MOST_BYTES => shown,

@@ -5,28 +5,35 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
 use bytesize::ByteSize;
-use holdline_client::{ConnectionState, Message, Publisher};
+use holdline_client::{ConnectionState, MAX_PAYLOAD_BYTES, Message, Publisher};
 use tracing::info;
 
+use crate::bar::Bar;
 use crate::interrupt;
 use crate::lines::Lines;
 use crate::message::{Labels, read_payload};
-use crate::progress::{DEFAULT_PATIENCE, close_patiently, give_up, stalled, stalled_draining};
+use crate::patience::{DEFAULT_PATIENCE, close_patiently, give_up, stalled, stalled_draining};
 use crate::target::Target;
 
 const BY_LINES: &str = "; to publish each of its lines, send it to stdin";
 
+/// JSON takes up to six bytes for one, and there may be headers too.
+const MAX_JSON_LINE_BYTES: usize = 7 * MAX_PAYLOAD_BYTES;
+
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   holdline pub orders/eu/created '{\"id\":17}' --key customer-4
-  tail -f app.log | holdline pub logs/app --outbox ./outbox")]
+  tail -f app.log | holdline pub logs/app --outbox ./outbox
+  holdline sub 'orders/#' --json | holdline pub --json --url tcp://other-broker")]
 pub struct Arguments {
     /// Levels separated by `/`, such as orders/eu/created
-    topic: String,
+    #[arg(required_unless_present = "json")]
+    topic: Option<String>,
 
     /// The payload; without it, each line of stdin is an event
     #[arg(allow_negative_numbers = true, group = "one_event")]
@@ -35,6 +42,10 @@ pub struct Arguments {
     /// Publish this whole file as one event
     #[arg(long, value_name = "PATH", group = "one_event")]
     file: Option<PathBuf>,
+
+    /// Read each line of stdin as a whole event, as `sub --json` prints it; a TOPIC replaces theirs
+    #[arg(long, conflicts_with_all = ["one_event", "key", "header", "retain", "expires_after", "idempotency_key"])]
+    json: bool,
 
     #[command(flatten)]
     labels: Labels,
@@ -73,11 +84,13 @@ impl Arguments {
                 .with_context(|| format!("cannot publish {path:?}"))?,
             None => self.message.clone().unwrap_or_default().into_encoded_bytes(),
         };
-        let mut message = self.labels.message(&self.topic, payload);
+        // With --json, each line brings its own.
+        let topic = self.topic.as_deref().unwrap_or("unused");
+        let mut message = self.labels.message(topic, payload);
         message = self.expires_after.into_iter().fold(message, Message::expires_after);
         message = self.idempotency_key.iter().fold(message, Message::idempotency_key);
         message = if self.retain { message.retain() } else { message };
-        message.check().with_context(|| format!("cannot publish to {:?}", self.topic))?;
+        message.check().with_context(|| format!("cannot publish to {topic:?}"))?;
         Ok(message)
     }
 }
@@ -111,7 +124,7 @@ async fn publish(
 ) -> anyhow::Result<()> {
     let feeding = async {
         if arguments.message.is_none() && arguments.file.is_none() {
-            return feed_lines(publisher, message, taken).await;
+            return feed_lines(publisher, arguments, message, taken).await;
         }
         publisher.enqueue_message(&message).await?;
         taken.set(1);
@@ -123,7 +136,7 @@ async fn publish(
         i128::from(taken.get() + outbox) - i128::from(publisher.unconfirmed())
     };
     // All of a file is there from the start, whatever its size.
-    let patience = arguments.timeout.or(stdin_is_file().then_some(DEFAULT_PATIENCE));
+    let patience = arguments.timeout.or(stdin_size().map(|_| DEFAULT_PATIENCE));
     let is_blocked = stalled(publisher, patience, progress, || taken.get().into());
     let fed = tokio::select! {
         fed = feeding => fed,
@@ -190,25 +203,53 @@ async fn send_what_it_can(publisher: &Publisher, patience: Duration) {
     }
 }
 
-fn stdin_is_file() -> bool {
-    std::fs::metadata("/dev/stdin").is_ok_and(|stdin| stdin.is_file())
+/// If it is a file.
+fn stdin_size() -> Option<u64> {
+    std::fs::metadata("/dev/stdin").ok().filter(|stdin| stdin.is_file()).map(|file| file.len())
 }
 
 async fn feed_lines(
     publisher: &Publisher,
+    arguments: &Arguments,
     mut message: Message,
     taken: &Cell<u64>,
 ) -> anyhow::Result<()> {
+    let most_bytes = if arguments.json { MAX_JSON_LINE_BYTES } else { MAX_PAYLOAD_BYTES };
+    let mut lines = Lines::new(tokio::io::stdin(), most_bytes);
+    let read_bytes = lines.read_bytes.clone();
+    let look = move || {
+        let bytes = read_bytes.load(Ordering::Relaxed);
+        (bytes, format!("{} read", ByteSize(bytes)))
+    };
+    let _bar = (!io::stdin().is_terminal()).then(|| Bar::show(stdin_size(), look));
     if io::stdin().is_terminal() {
         info!("each line that you type is an event; end with Ctrl-D");
     }
-    let mut lines = Lines::new(tokio::io::stdin());
-    let place =
-        || format!("stopped at line {}; the lines before it were published", taken.get() + 1);
-    while let Some(line) = lines.next().await.with_context(place)? {
-        message.set_payload(line);
+    for number in 1u64.. {
+        let place = || format!("stopped at line {number}; the lines before it were published");
+        let Some(line) = lines.next().await.with_context(place)? else { break };
+        if !arguments.json {
+            message.set_payload(line);
+        } else if let Some(described) = read_json(&line, arguments).with_context(place)? {
+            message = described;
+        } else {
+            continue;
+        }
         publisher.enqueue_message(&message).await.with_context(place)?;
         taken.set(taken.get() + 1);
     }
     Ok(())
+}
+
+/// A blank line has no event.
+fn read_json(line: &[u8], arguments: &Arguments) -> anyhow::Result<Option<Message>> {
+    let text =
+        str::from_utf8(line).context("it is not UTF-8")?.trim_start_matches('\u{feff}').trim();
+    if text.is_empty() {
+        return Ok(None);
+    }
+    let mut message = Message::from_json_event(text)?;
+    arguments.topic.iter().for_each(|topic| message.set_topic(topic));
+    message.check()?;
+    Ok(Some(message))
 }

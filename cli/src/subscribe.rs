@@ -1,6 +1,8 @@
 //! `holdline sub`.
 
 use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, ensure};
@@ -9,6 +11,7 @@ use holdline_client::{ConnectionState, Event, Position, Start, Subscriber};
 use tokio::time::sleep;
 use tracing::{info, warn};
 
+use crate::bar::Bar;
 use crate::interrupt;
 use crate::output::{Output, reader_gone};
 use crate::target::Target;
@@ -123,6 +126,16 @@ async fn print_events(
 ) -> anyhow::Result<()> {
     const CANNOT_WRITE: &str = "cannot write to stdout";
     let mut output = Output::new(arguments.json);
+    let (total, flushed) = (arguments.count, Arc::new(AtomicU64::new(0)));
+    // Through a pipe, the events may reach this same terminal.
+    let is_to_file = std::fs::metadata("/dev/stdout").is_ok_and(|stdout| stdout.is_file());
+    let look = |flushed: Arc<AtomicU64>| {
+        move || {
+            let events = flushed.load(Ordering::Relaxed);
+            (events, format!("{events} events"))
+        }
+    };
+    let _bar = (is_to_file && total.is_some()).then(|| Bar::show(total, look(flushed.clone())));
     let mut reader_gone = pin!(reader_gone());
     let (mut unflushed, mut unflushed_bytes, mut printed) = (Vec::<Event>::new(), 0, 0);
     loop {
@@ -137,6 +150,7 @@ async fn print_events(
                 output.flush().context(CANNOT_WRITE)?;
                 unflushed.drain(..).for_each(|event| event.ack());
                 unflushed_bytes = 0;
+                flushed.store(printed, Ordering::Relaxed);
                 if is_done {
                     return Ok(());
                 }

@@ -1,14 +1,11 @@
 //! `holdline subscriptions`.
 
-use std::io::{self, Write};
-
 use bytesize::ByteSize;
+use holdline_client::report::Roughly;
 use holdline_client::{NewSubscription, Start, Subscription, Subscriptions};
-use serde_json::json;
-use tabwriter::TabWriter;
 
 use crate::confirm::Consent;
-use crate::output::{cell, print_line};
+use crate::table::Table;
 use crate::target::Target;
 
 #[derive(clap::Args)]
@@ -134,14 +131,8 @@ pub async fn run(target: &Target, arguments: Arguments) -> anyhow::Result<()> {
             return Ok(broker.delete(&name).await?);
         }
     };
-    if shown.is_empty() {
-        tracing::info!("no named subscriptions; `holdline sub FILTER --name NAME` creates one");
-    } else if arguments.options.json {
-        shown.iter().try_for_each(|one| print_line(&to_json(one).to_string()))?;
-    } else {
-        print_table(&shown)?;
-    }
-    Ok(())
+    let empty = "no named subscriptions; `holdline sub FILTER --name NAME` creates one";
+    Ok(arguments.options.print(&shown, Subscription::to_json, table, empty)?)
 }
 
 async fn ask_if_backlog(
@@ -166,65 +157,23 @@ fn backlog(one: &Subscription) -> String {
     format!("{} events, {}{more}", one.backlog_events, ByteSize(one.backlog_bytes))
 }
 
-fn state(one: &Subscription) -> &'static str {
-    match one {
-        Subscription { members: 1.., .. } => "shared",
-        Subscription { is_held: true, .. } => "held",
-        Subscription { has_expired: true, .. } => "expired",
-        _ => "idle",
-    }
-}
-
-fn to_json(one: &Subscription) -> serde_json::Value {
-    json!({
-        "name": one.name.as_str(),
-        "owner": one.owner,
-        "state": state(one),
-        "members": one.members,
-        "standbys": one.standbys,
-        "filters": one.filters,
-        "acked_through": one.acked_through,
-        "backlog_events": one.backlog_events,
-        "backlog_bytes": one.backlog_bytes,
-        "counting": one.is_counting,
-        "idle_expiry_ms": one.idle_expiry.map(|limit| limit.as_millis() as u64),
-        "max_backlog_bytes": one.max_backlog,
-    })
-}
-
-fn print_table(all: &[Subscription]) -> io::Result<()> {
-    let mut table = TabWriter::new(io::stdout());
-    let has_owners = all.iter().any(|one| one.owner.is_some());
-    let owner = |text: &str| {
-        if has_owners { format!("\t{}", cell(text.as_bytes())) } else { String::new() }
-    };
-    writeln!(table, "NAME{}\tSTATE\tBACKLOG\tACKED THROUGH\tLIMITS\tFILTERS", owner("OWNER"))?;
-    for one in all {
-        let members = if one.members > 0 { format!(" by {}", one.members) } else { String::new() };
-        let standbys = if one.standbys > 0 {
-            format!(", {} standing by", one.standbys)
-        } else {
-            String::new()
-        };
+pub fn table(all: &[Subscription]) -> Table {
+    let row = |one: &Subscription| {
         let idle =
             one.idle_expiry.map(|limit| format!("idle {}", humantime::format_duration(limit)));
         let cap = one.max_backlog.map(|bytes| format!("backlog {}", ByteSize(bytes)));
-        let limits = idle
-            .into_iter()
-            .chain(cap)
-            .reduce(|idle, cap| idle + ", " + &cap)
-            .unwrap_or("-".into());
-        let filters =
-            Vec::from_iter(one.filters.iter().map(|filter| format!("{filter:?}"))).join(" ");
-        writeln!(
-            table,
-            "{}{}\t{}{members}{standbys}\t{}\t{}\t{limits}\t{filters}",
-            one.name,
-            owner(one.owner.as_deref().unwrap_or_default()),
-            state(one),
+        [
+            one.name.to_string(),
+            one.owner.clone().unwrap_or_default(),
+            one.summary(),
             backlog(one),
-            one.acked_through
-        )?;
-    }
-    table.flush()
+            one.backlog_age.map(|age| Roughly(age).to_string()).unwrap_or_default(),
+            one.acked_through.to_string(),
+            Vec::from_iter(idle.into_iter().chain(cap)).join(", "),
+            Vec::from_iter(one.filters.iter().map(|filter| format!("{filter:?}"))).join(" "),
+        ]
+    };
+    let titles =
+        ["NAME", "OWNER?", "STATE", "BACKLOG", "BEHIND", "ACKED THROUGH", "LIMITS?", "FILTERS"];
+    Table::new(titles, all.iter().map(row))
 }

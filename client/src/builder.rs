@@ -10,6 +10,7 @@ use holdline_protocol::limits::{MAX_DEAD_AFTER_MILLIS, MIN_DEAD_AFTER_MILLIS};
 use crate::Error;
 use crate::connection::{
     Connector, Credentials, Dialer, Network, StateWatcher, SystemNetwork, Timing, check_support,
+    usual_label,
 };
 
 /// A client's settings. See [`PublisherBuilder`](crate::PublisherBuilder) and
@@ -26,8 +27,11 @@ pub struct Builder<Role> {
 
 impl<Role> Builder<Role> {
     pub(crate) fn with_role(urls: &str, role: Role) -> Self {
-        let dialer =
-            Dialer { network: Arc::new(SystemNetwork), credentials: Credentials::default() };
+        let dialer = Dialer {
+            network: Arc::new(SystemNetwork),
+            credentials: Credentials::default(),
+            label: usual_label(),
+        };
         Self { urls: urls.to_owned(), dialer, timing: Timing::DEFAULT, timeout: None, role }
     }
 
@@ -61,6 +65,12 @@ impl<Role> Builder<Role> {
     /// silence, and 30 s to connect.
     pub fn metered(mut self) -> Self {
         self.timing = Timing::METERED;
+        self
+    }
+
+    /// What operators see this client as: `PROGRAM@HOST:PID` by default. The first 255 bytes count.
+    pub fn label(mut self, label: impl AsRef<str>) -> Self {
+        self.dialer.label = label.as_ref().into();
         self
     }
 
@@ -119,6 +129,9 @@ impl<Role> Builder<Role> {
             return Err(Error::Setting(
                 "a token is one word, as `holdline-broker user add` prints it",
             ));
+        }
+        if self.dialer.label.is_empty() {
+            return Err(Error::Setting("a label must not be empty"));
         }
         let addresses = Address::parse_list(&self.urls)?;
         addresses.iter().try_for_each(check_support)?;

@@ -34,7 +34,7 @@
 //! | `subscriber` | Soft state: probe, and resume from a position after silence |
 //! | `supervisor` | Workers: handlers with retries, a watchdog and a status |
 //! | `requester` | Request and reply |
-//! | `manage` | Commands for subscriptions, workers and dead letters |
+//! | `manage` | Commands for subscriptions, workers and dead letters, and reports on the broker |
 //! | `error` | What a call that gives up can say |
 
 mod builder;
@@ -50,21 +50,21 @@ mod supervisor;
 
 pub use builder::Builder;
 pub use connection::{
-    ConnectionState, Credentials, InProcess, Network, StateWatcher, SystemNetwork,
+    ConnectionState, Credentials, InProcess, Network, Ping, StateWatcher, Step, SystemNetwork,
 };
 pub use error::Error;
 pub use holdline_protocol::address::DEFAULT_URL;
 pub use holdline_protocol::dead_letter::DeadLetterCount;
 pub use holdline_protocol::error::{ErrorCode, ProtocolError};
 pub use holdline_protocol::frame::Delay;
-pub use holdline_protocol::json::JsonPayload;
 pub use holdline_protocol::limits::MAX_PAYLOAD_BYTES;
 pub use holdline_protocol::link::Transport;
 pub use holdline_protocol::login::Token;
 pub use holdline_protocol::named::Subscription;
 pub use holdline_protocol::position::{Gap, GapCause, Position, Start, UnixMillis};
+pub use holdline_protocol::report;
 pub use holdline_protocol::worker::{Orders, WorkerListing, WorkerState, WorkerStatus};
-pub use manage::{DeadLetter, DeadLetters, NewSubscription, Subscriptions, Workers};
+pub use manage::{DeadLetter, DeadLetters, Monitor, NewSubscription, Subscriptions, Workers};
 pub use outbox::{Outbox, OutboxStatus, RejectedEvent};
 pub use publisher::{Message, Publisher, PublisherBuilder};
 pub use requester::{Requester, RequesterBuilder};

@@ -13,11 +13,17 @@ const TRIES: usize = 100;
 
 /// Copies all that was committed in `from` at some moment during the call, and returns its size.
 /// To the copy, a group that was being written is a torn write.
-pub fn back_up(from: &dyn Storage, to: &dyn Storage) -> io::Result<u64> {
+/// `progress` is told the bytes copied, and those in all.
+pub fn back_up(
+    from: &dyn Storage,
+    to: &dyn Storage,
+    mut progress: impl FnMut(u64, u64),
+) -> io::Result<u64> {
     // First, so that it vouches for nothing that the copy lacks.
     let seal = from.open(SEAL)?.read_at(0, COPY_BYTES)?;
-    let mut total = 0;
-    for (name, bytes, mut source) in open_all(from)? {
+    let (mut total, opened) = (0, open_all(from)?);
+    let expected = opened.iter().map(|(_, bytes, _)| bytes).sum();
+    for (name, bytes, mut source) in opened {
         let mut target = to.create(&name)?;
         for offset in (0..bytes).step_by(COPY_BYTES) {
             total += write(
@@ -26,6 +32,7 @@ pub fn back_up(from: &dyn Storage, to: &dyn Storage) -> io::Result<u64> {
                 &source.read_at(offset, COPY_BYTES.min((bytes - offset) as usize))?,
                 to.block_bytes(),
             )?;
+            progress(total, expected);
         }
         target.sync()?;
     }

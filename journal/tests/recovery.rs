@@ -271,7 +271,7 @@ fn a_full_disk_uses_up_the_reserve_and_then_lets_the_commit_be_tried_again() {
 fn a_backup_of_an_open_journal_holds_every_commit() {
     let (disk, copy) = (SimulatedDisk::new(0), SimulatedDisk::new(1));
     let (_open, written) = filled(Arc::new(disk.clone()), &mut Rng::with_seed(0));
-    back_up(&disk, &copy).unwrap();
+    back_up(&disk, &copy, |_, _| {}).unwrap();
     let (journal, _) = Journal::open(Arc::new(copy.after_power_loss())).unwrap();
     assert!(read_from(&journal, 1) == (written, vec![]));
 }

@@ -62,6 +62,7 @@ codes! {
     253 UNUSABLE_CREDENTIALS "the client's credentials cannot be used"
     254 FORBIDDEN_ORIGIN "requests from this site are not allowed"
     255 BAD_REQUEST "the request is invalid"
+    256 FORBIDDEN_REPORT "this user may not see the whole broker"
     300 RESERVED_TOPIC "topics under `$sys/` are the broker's own"
     301 EVENT_TOO_LARGE "the event is too large"
     302 TOO_MANY_RETAINED "the broker has no room for another retained event"

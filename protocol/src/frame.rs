@@ -13,7 +13,7 @@ use crate::limits::{DELIVERY_OVERHEAD_BYTES, MAX_BROKER_FRAME_BYTES, MAX_CLIENT_
 use crate::login::{Hello, Welcome};
 use crate::named::{Command, Name, Subscription};
 use crate::position::{Gap, Position, Start};
-use crate::worker::{Briefing, Supervise, WorkerListing};
+use crate::worker::{Briefing, WorkerListing, WorkerStatus};
 
 /// What one side of a connection sends.
 pub trait Frame: Serialize + DeserializeOwned {
@@ -61,8 +61,9 @@ pub enum ClientFrame {
     Want(Want),
     /// Says what a member has done with its events.
     Report(Report),
-    /// Makes this a supervisor's connection, renews its lease, and says how its workers are doing.
-    Supervise(Supervise),
+    /// Makes this a supervisor's connection, renews its lease, and gives the statuses that this
+    /// connection has not yet carried.
+    Supervise(Vec<(Name, WorkerStatus)>),
     /// Asks for `Time`. A subscriber may send it beside a probe.
     AskTime,
 }
@@ -128,6 +129,8 @@ pub enum BrokerFrame {
     Letters(DeadLetterCount),
     /// Answers `AskTime`, with the time on the broker's clock.
     Time(u64),
+    /// A piece of a JSON text, in answer to [`Command::View`].
+    Json(String),
 }
 
 /// A random name that a client gives itself or its stream of batches.
@@ -154,15 +157,13 @@ impl fmt::Debug for Id {
 pub struct Claim {
     /// The same for the client's whole run.
     pub client: Id,
-    /// Higher with each new connection.
+    /// From 1, and one higher with each new connection.
     pub connection: u64,
 }
 
 /// See [`ClientFrame::Register`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Register {
-    /// Which connection this is.
-    pub claim: Claim,
     /// The id under which batches are numbered.
     pub publisher: Id,
     /// The client needs no receipt for this batch number or any lower.
@@ -271,8 +272,6 @@ pub struct Marks {
 pub struct Hold {
     /// The subscription's name.
     pub name: String,
-    /// Which connection this is.
-    pub claim: Claim,
     /// What the first `StandingBy` told this client. If the name has moved on since, the position
     /// that the client was started with is stale.
     pub stood_by_at: Option<u64>,

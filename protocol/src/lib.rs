@@ -11,6 +11,7 @@
 //! | [`group`] | Sharing one among several members |
 //! | [`dead_letter`] | The events that one has given up on |
 //! | [`worker`] | The status and orders of workers |
+//! | [`report`] | What a broker says of itself |
 //! | [`frame`] | The messages of a connection |
 //! | [`login`] | The first two of them, and tokens |
 //! | [`control`] | Their serialisation |
@@ -18,7 +19,7 @@
 //! | [`link`] | The codec over any byte stream |
 //! | `inbound` | The memory that it reads into |
 //! | [`meter`] | Counting its bytes beneath TLS |
-//! | [`json`] | An event as JSON |
+//! | [`json`] | Events and listings as JSON |
 //! | [`error`] | Numbered errors |
 //! | [`address`] | Broker URLs |
 //! | [`limits`] | Every size that a peer may rely on |
@@ -39,6 +40,7 @@ pub mod login;
 pub mod meter;
 pub mod named;
 pub mod position;
+pub mod report;
 pub mod topic;
 pub mod trie;
 pub mod worker;

@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::frame::Claim;
 use crate::limits::MAX_FIRST_FRAME_BYTES;
 
 /// See [`ClientFrame::Hello`](crate::frame::ClientFrame::Hello).
@@ -13,6 +14,10 @@ pub struct Hello {
     pub dead_after_millis: u32,
     /// Without one, the client's certificate says who it is, if the broker has users.
     pub token: Option<Token>,
+    /// Which connection of which client this is.
+    pub claim: Claim,
+    /// What operators see it as, such as its program, host and process id.
+    pub label: String,
 }
 
 /// See [`BrokerFrame::Welcome`](crate::frame::BrokerFrame::Welcome).

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::error::{ErrorCode, ProtocolError};
 use crate::limits::MAX_NAME_BYTES;
 use crate::position::Start;
+use crate::report::{Roughly, View};
 use crate::worker::Order;
 
 /// A valid name of a subscription. It has no control characters, so it is safe to print.
@@ -80,6 +81,8 @@ pub enum Command {
     DiscardLetters(Letters),
     /// Gives a name to a user, with its subscription, its worker and its dead letters.
     Give(Name, String),
+    /// Reports on the broker.
+    View(View),
 }
 
 /// One name's dead letters between two of their own `seq`s, inclusive.
@@ -122,4 +125,34 @@ pub struct Subscription {
     pub max_backlog: Option<u64>,
     /// The user that the name belongs to.
     pub owner: Option<String>,
+    /// About how long ago the oldest event of its backlog was stored.
+    pub backlog_age: Option<Duration>,
+    /// How long it has gone unheld, not counting the broker's own downtime.
+    pub idle_for: Option<Duration>,
+}
+
+impl Subscription {
+    /// `shared`, `held`, `expired` or `idle`.
+    pub fn state(&self) -> &'static str {
+        match self {
+            Self { members: 1.., .. } => "shared",
+            Self { is_held: true, .. } => "held",
+            Self { has_expired: true, .. } => "expired",
+            _ => "idle",
+        }
+    }
+
+    /// Its state, with how long or by how many.
+    pub fn summary(&self) -> String {
+        let mut words = self.state().to_owned();
+        if self.members > 0 {
+            words += &format!(" by {}", self.members);
+        } else if let Some(idle) = self.idle_for.filter(|_| !self.has_expired) {
+            words += &format!(" for {}", Roughly(idle));
+        }
+        if self.standbys > 0 {
+            words += &format!(", {} standing by", self.standbys);
+        }
+        words
+    }
 }

@@ -5,7 +5,6 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::frame::Claim;
 use crate::named::Name;
 use crate::position::UnixMillis;
 
@@ -71,17 +70,6 @@ pub struct WorkerStatus {
 /// A worker's settings, by key.
 pub type Settings = BTreeMap<String, String>;
 
-/// What a supervisor sends at first, on a change, and as its probe.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Supervise {
-    /// Which connection this is.
-    pub claim: Claim,
-    /// Its host and process id, for people to read.
-    pub process: String,
-    /// The workers whose status this connection has not yet carried.
-    pub statuses: Vec<(Name, WorkerStatus)>,
-}
-
 /// What operators want of every worker with one name.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Orders {
@@ -128,7 +116,7 @@ pub struct WorkerListing {
     pub name: Name,
     /// What operators want of it.
     pub orders: Orders,
-    /// Its host and process id; empty if no process has run it yet.
+    /// The label of its supervisor; empty if no process has run it yet.
     pub process: String,
     /// Whether that process has ended, or has been silent for its lease.
     pub is_gone: bool,
@@ -136,4 +124,34 @@ pub struct WorkerListing {
     pub status: WorkerStatus,
     /// How many dead letters its name has.
     pub dead_letters: u64,
+}
+
+impl WorkerListing {
+    /// How it is doing, in a few words.
+    pub fn summary(&self) -> String {
+        let status = &self.status;
+        let mut words = match status.state {
+            _ if self.process.is_empty() => "not run yet".into(),
+            state if self.is_gone => format!("gone, was {state}"),
+            WorkerState::Running if status.is_standing_by => "standing by".into(),
+            state => state.to_string(),
+        };
+        if status.is_complete {
+            words += ", complete";
+        }
+        if status.stuck > 0 {
+            words += &format!(", {} stuck", status.stuck);
+        }
+        words
+    }
+
+    /// Whether it has ended without being stopped, or cannot do its work.
+    pub fn is_troubled(&self) -> bool {
+        match self.status.state {
+            WorkerState::Failed => !self.orders.is_stopped,
+            WorkerState::Stopped => self.status.stuck > 0 && !self.is_gone,
+            _ if self.is_gone => !self.process.is_empty() && !self.orders.is_stopped,
+            state => state == WorkerState::Failing || self.status.stuck > 0,
+        }
+    }
 }

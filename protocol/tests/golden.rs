@@ -10,6 +10,7 @@ use holdline_protocol::group::{Dealt, Ranges, Report, Returned, Share, Tries, Wa
 use holdline_protocol::login::{Hello, Welcome};
 use holdline_protocol::named::{Command, Letters, Name, Subscription};
 use holdline_protocol::position::{Epoch, Gap, GapCause, Position, Start, UnixMillis};
+use holdline_protocol::report::{Query, View};
 use holdline_protocol::worker::*;
 use tokio_util::codec::Decoder;
 
@@ -35,19 +36,20 @@ const POSITION_HEX: &str = "fd 00 00 00 00 01 00 00 00 fc 70 11 01 00";
 
 #[test]
 fn client_frames() {
-    let hello = |token| ClientFrame::Hello(Hello { dead_after_millis: 5000, token });
-    check(hello(None), "00 fb 88 13 00");
-    check(hello(Some("t".into())), "00 fb 88 13 01 01 74");
-    let claim = Claim { client: Id([0xaa; 16]), connection: 2 };
+    let (claim, label) = (Claim { client: Id([0xaa; 16]), connection: 2 }, "p".to_owned());
+    let hello = |token| {
+        ClientFrame::Hello(Hello { dead_after_millis: 5000, token, claim, label: label.clone() })
+    };
+    check(hello(None), &format!("00 fb 88 13 00 {} 02 01 70", hex(&[0xaa; 16])));
+    check(hello(Some("t".into())), &format!("00 fb 88 13 01 01 74 {} 02 01 70", hex(&[0xaa; 16])));
     check(
         ClientFrame::Register(Register {
-            claim,
             publisher: Id([0xbb; 16]),
             settled: 7,
             sent: 9,
             outbox_age: Some(5),
         }),
-        &format!("01 {} 02 {} 07 09 01 05", hex(&[0xaa; 16]), hex(&[0xbb; 16])),
+        &format!("01 {} 07 09 01 05", hex(&[0xbb; 16])),
     );
     let publish = Publish { number: 251, settled: 250, sent_at: 6, batch: "B".into() };
     check(ClientFrame::Publish(publish), "02 fb fb 00 fa 06 42");
@@ -77,7 +79,6 @@ fn client_frames() {
     check(ClientFrame::Probe, "08");
     let hold = Some(Hold {
         name: "n".into(),
-        claim,
         stood_by_at: Some(9),
         replies: true,
         share: Some(Share { holding: Ranges::of(vec![4, 5]), returned: vec![RETURNED] }),
@@ -85,10 +86,7 @@ fn client_frames() {
     let marks = Marks { told_through: 1, retained_until: 2, tenure: 3 };
     check(
         ClientFrame::Subscribe(Subscribe { marks, hold, ..Subscribe::default() }),
-        &format!(
-            "04 00 00 00 01 02 03 01 01 6e {} 02 01 09 01 01 01 04 05 01 06 02 01 09",
-            hex(&[0xaa; 16])
-        ),
+        "04 00 00 00 01 02 03 01 01 6e 01 09 01 01 01 04 05 01 06 02 01 09",
     );
     check(
         ClientFrame::Ack(Ack { ranges: vec![(1, 5)], last_event: 4, rejection: None }),
@@ -112,6 +110,14 @@ fn client_frames() {
         (Command::RemoveFilter(name(), "a".into()), "03 01 6e 01 61"),
         (Command::Delete(name()), "04 01 6e"),
         (Command::Give(name().try_into().unwrap(), "u".into()), "0b 01 6e 01 75"),
+        (Command::View(View::Status), "0c 00"),
+        (Command::View(View::History(7)), "0c 01 07"),
+        (
+            Command::View(View::Topics(Query { search: name(), limit: Some(7) })),
+            "0c 02 01 6e 01 07",
+        ),
+        (Command::View(View::Connections(Query::default())), "0c 03 00 00"),
+        (Command::View(View::Departures(Query::default())), "0c 04 00 00"),
     ] {
         check(ClientFrame::Manage(command), &format!("0b {command_hex}"));
     }
@@ -183,12 +189,15 @@ fn broker_frames() {
         idle_expiry: Some(std::time::Duration::new(6, 7)),
         max_backlog: Some(8),
         owner: None,
+        backlog_age: Some(std::time::Duration::new(1, 2)),
+        idle_for: None,
     };
     check(
         BrokerFrame::Listed(listed),
-        "0e 01 6e 01 01 61 02 03 04 00 01 05 09 00 01 06 07 01 08 00",
+        "0e 01 6e 01 01 61 02 03 04 00 01 05 09 00 01 06 07 01 08 00 01 01 02 00",
     );
     check(BrokerFrame::Done, "0f");
+    check(BrokerFrame::Json("{".into()), "15 01 7b");
 }
 
 #[test]
@@ -260,15 +269,7 @@ fn frames_of_workers() {
         is_complete: false,
     };
     const STATUS: &str = "03 01 04 00 01 05 01 01 65 06 07 08 09 01 00";
-    let claim = Claim { client: Id([0xaa; 16]), connection: 2 };
-    check(
-        ClientFrame::Supervise(Supervise {
-            claim,
-            process: "p".into(),
-            statuses: vec![(name(), status.clone())],
-        }),
-        &format!("0e {} 02 01 70 01 01 6e {STATUS}", hex(&[0xaa; 16])),
-    );
+    check(ClientFrame::Supervise(vec![(name(), status.clone())]), &format!("0e 01 01 6e {STATUS}"));
     let orders =
         Orders { is_stopped: true, settings: [("k".into(), "v".into())].into(), revision: 2 };
     const ORDERS: &str = "01 01 01 6b 01 76 02";

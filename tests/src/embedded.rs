@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use holdline_broker::{Broker, Config, Error, Listener};
 use holdline_client::{
-    Publisher, Start, Subscriber, Subscription, Subscriptions, WorkerListing, Workers,
+    Monitor, Publisher, Start, Subscriber, Subscription, Subscriptions, WorkerListing, Workers,
 };
 use holdline_journal::storage::SimulatedDisk;
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
-use crate::{soon, transport, unused_url};
+use crate::http::Http;
+use crate::{soon, transport, unused_port, unused_url};
 
 /// A running broker. Dropping it stops it.
 pub struct Embedded {
@@ -20,9 +21,9 @@ pub struct Embedded {
     serving: JoinHandle<Result<(), Error>>,
 }
 
-/// A log on `disk`, which outlives the broker.
+/// A log on `disk`, which outlives the broker. If that fails, the broker stops at once.
 pub fn on(disk: &SimulatedDisk) -> Config {
-    Config::storage(Arc::new(disk.clone()))
+    Config::storage(Arc::new(disk.clone())).limit("linger_after_failure", "0s").unwrap()
 }
 
 impl Embedded {
@@ -34,6 +35,13 @@ impl Embedded {
     /// A broker on a port of its own.
     pub async fn start(config: Config) -> Self {
         Self::start_at(&unused_url(), config).await
+    }
+
+    /// A broker on an HTTP listener, which the client library reaches too.
+    pub async fn with_http(config: Config) -> (Self, Http) {
+        let broker = Self::start_at(&format!("http://127.0.0.1:{}", unused_port()), config).await;
+        let http = Http::new(&broker.url);
+        (broker, http)
     }
 
     /// A broker at `url`.
@@ -69,6 +77,12 @@ impl Embedded {
         self.url
     }
 
+    /// Tells it to stop, and gives the failure that it was lingering with.
+    pub async fn stop_failed(self) -> Error {
+        drop(self.shutdown);
+        soon(self.serving).await.unwrap().unwrap_err()
+    }
+
     /// Waits for it to fail by itself.
     pub async fn failure(self) -> Error {
         soon(self.serving).await.unwrap().unwrap_err()
@@ -89,6 +103,11 @@ impl Embedded {
     /// Manages its named subscriptions.
     pub fn subscriptions(&self) -> Subscriptions {
         Subscriptions::new(&self.url).timeout(crate::PATIENCE)
+    }
+
+    /// Reports on it.
+    pub fn monitor(&self) -> Monitor {
+        Monitor::new(&self.url).timeout(crate::PATIENCE)
     }
 
     /// Waits until the subscription of this name meets `condition`.
@@ -122,7 +141,8 @@ impl Embedded {
     }
 }
 
-async fn first_listed<T: std::fmt::Debug>(
+/// Lists again and again, until a row meets `condition`.
+pub async fn first_listed<T: std::fmt::Debug>(
     list: impl AsyncFn() -> Vec<T>,
     condition: impl Fn(&T) -> bool,
 ) -> T {

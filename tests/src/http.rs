@@ -30,6 +30,8 @@ pub struct Answer {
     pub headers: HeaderMap,
     /// Its body, or null if that is not JSON.
     pub json: Value,
+    /// Its body.
+    pub text: String,
 }
 
 /// An open stream of events.
@@ -57,6 +59,11 @@ impl Http {
         let mut copy = self.clone();
         copy.headers.insert(name, value.parse().unwrap());
         copy
+    }
+
+    /// Sends a `GET`.
+    pub async fn get(&self, path: &str) -> Answer {
+        self.ask("GET", path, "").await
     }
 
     /// Sends a `POST`.
@@ -94,8 +101,10 @@ impl Http {
 impl Answer {
     async fn of(response: Response<Incoming>) -> Self {
         let (head, body) = response.into_parts();
-        let json = serde_json::from_slice(&soon(body.collect()).await.unwrap().to_bytes());
-        Self { status: head.status.as_u16(), headers: head.headers, json: json.unwrap_or_default() }
+        let text =
+            String::from_utf8_lossy(&soon(body.collect()).await.unwrap().to_bytes()).into_owned();
+        let json = serde_json::from_str(&text).unwrap_or_default();
+        Self { status: head.status.as_u16(), headers: head.headers, json, text }
     }
 
     /// Checks that it has this status, and an error with `words`.

@@ -15,20 +15,30 @@ use crate::soon;
 /// A client's end of a connection.
 pub type RawClient = Link<BrokerFrame, ClientFrame>;
 
-/// The first frame, with a `dead_after` in milliseconds.
+/// The first frame of a new client, with a `dead_after` in milliseconds.
 pub fn hello(dead_after_millis: u32) -> ClientFrame {
-    ClientFrame::Hello(Hello { dead_after_millis, token: None })
+    greeting(dead_after_millis, None, Id::random(), 1)
 }
 
-/// The first frame of a user.
+/// The same, of a user.
 pub fn hello_with(token: &str) -> ClientFrame {
-    ClientFrame::Hello(Hello { dead_after_millis: 600_000, token: Some(token.into()) })
+    greeting(600_000, Some(token), Id::random(), 1)
 }
 
-/// Registers a new publisher, on its client's connection of this number.
-pub fn register(id: Id, connection: u64) -> ClientFrame {
-    let claim = Claim { client: id, connection };
-    ClientFrame::Register(Register { claim, publisher: id, settled: 0, sent: 0, outbox_age: None })
+/// The first frame on the connection of this number that `client` makes.
+pub fn greeting(
+    dead_after_millis: u32,
+    token: Option<&str>,
+    client: Id,
+    connection: u64,
+) -> ClientFrame {
+    let (token, claim) = (token.map(Into::into), Claim { client, connection });
+    ClientFrame::Hello(Hello { dead_after_millis, token, claim, label: "raw".into() })
+}
+
+/// Registers a new publisher.
+pub fn register(publisher: Id) -> ClientFrame {
+    ClientFrame::Register(Register { publisher, settled: 0, sent: 0, outbox_age: None })
 }
 
 /// A batch of one event.

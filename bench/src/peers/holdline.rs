@@ -18,6 +18,8 @@ pub struct Holdline {
     pub is_named: bool,
     pub has_outbox: bool,
     pub max_disk: Option<&'static str>,
+    /// As `NAME=VALUE`.
+    pub limit: Option<&'static str>,
     pub from: Start,
     /// In place of `tcp`. With TLS there are users too, as `init` sets them up.
     pub scheme: Option<&'static str>,
@@ -70,6 +72,7 @@ impl Peer for Holdline {
             command.args((self.scheme == Some("unix")).then(|| format!("--listen={}", url(port))));
             command.args(self.is_in_memory.then_some("--memory"));
             command.args(self.max_disk.iter().flat_map(|size| ["--max-disk", size]));
+            command.args(self.limit.iter().flat_map(|limit| ["--limit", limit]));
             Ok(command)
         })
         .await

@@ -2,15 +2,16 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use holdline_client::Start;
+use holdline_client::report::Query;
+use holdline_client::{DeadLetters, Monitor, Start, Subscriptions, Workers};
 
 use super::paced::Paced;
 use super::send_all;
 use super::stream::Stream;
-use crate::peers::{Holdline, Peer, Receiver, Sender};
+use crate::peers::{Holdline, Peer, url, Receiver, Sender};
 use crate::script::{Script, Shape};
 use crate::server::Server;
 
@@ -75,4 +76,24 @@ pub async fn flood(holdline: &Holdline, server: &Server, trickle: &Paced) -> Res
     is_over.store(true, Ordering::Relaxed);
     flooding.await??;
     measured
+}
+
+/// Runs `work` while asking each second for all that the dashboard does.
+pub async fn watched<T>(server: &Server, work: impl Future<Output = Result<T>>) -> Result<T> {
+    let (url, first) = (url(server.port), || Query { limit: Some(10), ..Query::default() });
+    let watching = async {
+        let monitor = Monitor::new(&url);
+        loop {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            tokio::try_join!(monitor.status(), monitor.history(3), monitor.topics(first()))?;
+            tokio::try_join!(monitor.connections(first()), monitor.departures(first()))?;
+            Subscriptions::new(&url).list().await?;
+            Workers::new(&url).list().await?;
+            DeadLetters::new(&url).counts().await?;
+        }
+    };
+    tokio::select! {
+        done = work => done,
+        failed = watching => failed,
+    }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use holdline_protocol::batch::Batch;
 use holdline_protocol::error::{ErrorCode, ProtocolError};
-use holdline_protocol::frame::{Claim, Id};
+use holdline_protocol::frame::Id;
 use holdline_protocol::login::replies_prefix;
 use holdline_protocol::topic::{Filter, Topic};
 
@@ -31,6 +31,7 @@ pub struct Rights {
     /// The replies to its own requests, which it may read too.
     replies: Filter,
     is_admin: bool,
+    sees_all: bool,
     events_per_second: u64,
     bytes_per_second: u64,
 }
@@ -52,6 +53,7 @@ impl Rights {
             subscribe: filters(|user| &user.subscribe),
             replies: replies.try_into().expect("a user's name is one level"),
             is_admin: user.is_none_or(|(_, user)| user.is_admin),
+            sees_all: user.is_none_or(|(_, user)| user.is_admin || user.is_monitor),
             events_per_second: rate(|user| user.publish_rate, limits.publish_rate),
             bytes_per_second: rate(|user| user.publish_bandwidth, limits.publish_bandwidth),
         }
@@ -113,6 +115,11 @@ impl Account {
         self.rights().is_admin
     }
 
+    /// Whether it may see what is other users', and the whole broker's.
+    pub fn sees_all(&self) -> bool {
+        self.rights().sees_all
+    }
+
     pub fn may_read_anything(&self) -> bool {
         allows(&self.rights().subscribe, |_| true)
     }
@@ -166,10 +173,6 @@ impl Account {
             let Digest(hash) = Digest::of([&id.0, user.as_bytes()].concat());
             Id(*hash.first_chunk().expect("a hash is longer than an id"))
         })
-    }
-
-    pub fn own_claim(&self, claim: Claim) -> Claim {
-        Claim { client: self.own_id(claim.client), ..claim }
     }
 
     /// The wait for `batch` under its publish rate, if there is one.

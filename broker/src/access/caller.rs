@@ -8,6 +8,7 @@ use holdline_protocol::topic::Filter;
 use super::Account;
 use crate::limits::Limits;
 use crate::memory::Payer;
+use crate::statistics::Activity;
 
 /// Whom a request is for. The calls that publish and subscribe each need one, so no front end can
 /// leave out a rule or a limit.
@@ -16,6 +17,7 @@ pub struct Caller {
     pub account: Arc<Account>,
     pub limits: Arc<Limits>,
     pub payer: Payer,
+    pub activity: Arc<Activity>,
 }
 
 impl Caller {

@@ -22,6 +22,9 @@ pub struct User {
     pub subscribe: Vec<Rule>,
     /// Whether it may list and manage other users' subscriptions, workers and dead letters.
     pub is_admin: bool,
+    /// Whether it may see all users' connections and names, and the broker's figures. An admin may
+    /// too.
+    pub is_monitor: bool,
     /// Its events a second, in place of the broker's limit.
     pub publish_rate: Option<NonZeroU64>,
     /// Its bytes a second, in place of the broker's limit.

@@ -79,6 +79,7 @@ struct UserEntry {
     publish: Vec<Text<Rule>>,
     subscribe: Vec<Text<Rule>>,
     admin: bool,
+    monitor: bool,
     publish_rate: Option<NonZeroU64>,
     publish_bandwidth: Option<Text<Bandwidth>>,
 }
@@ -180,6 +181,7 @@ impl ConfigFile {
                 publish: rules(&entry.publish, |role| &role.publish),
                 subscribe: rules(&entry.subscribe, |role| &role.subscribe),
                 is_admin: entry.admin,
+                is_monitor: entry.monitor,
                 publish_rate: entry.publish_rate,
                 publish_bandwidth: entry
                     .publish_bandwidth

@@ -3,7 +3,8 @@
 //! | Module | Job |
 //! |---|---|
 //! | `settings`, `config_file`, `config_values` | The flags, the environment and the file |
-//! | `serve` | Running the broker, and its signals |
+//! | `serve`, `logging` | Running the broker, its signals, and its own log |
+//! | `verify` | The commands that read a log |
 //! | `init`, `users` | The commands that write a config |
 //! | `authority`, `files` | The secrets that they make, and writing them |
 
@@ -12,23 +13,20 @@ mod config_file;
 mod config_values;
 mod files;
 mod init;
+mod logging;
 mod serve;
 mod settings;
 mod users;
+mod verify;
 
 use std::ffi::OsStr;
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::ensure;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
-use holdline_broker::{Error, Findings, back_up, check};
-use holdline_journal::storage::DirectoryError;
 use holdline_protocol::login::Token;
 use tracing::info;
-use tracing_subscriber::EnvFilter;
-use tracing_subscriber::filter::LevelFilter;
 
 use crate::settings::Flags;
 
@@ -42,11 +40,29 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
     name = "holdline-broker",
     version,
     after_help = "Logs go to stderr; RUST_LOG=debug shows each connection. SIGHUP reloads users, rules \
-                  and certificates."
+and certificates. The dashboard is at / on the HTTP listener.
+
+Examples:
+  holdline-broker
+  holdline-broker --data /var/lib/holdline --max-disk 50GiB
+  holdline-broker init --host broker.example.com
+
+Exit codes: 0 for success, 1 for a failure, and 2 for a command line that cannot be parsed."
 )]
 struct Arguments {
     #[command(flatten)]
     flags: Flags,
+
+    /// The form of its own log
+    #[arg(
+        long,
+        value_name = "FORMAT",
+        env = "HOLDLINE_LOG_FORMAT",
+        value_enum,
+        default_value_t,
+        ignore_case = true
+    )]
+    log_format: logging::Format,
 
     #[command(subcommand)]
     task: Option<Task>,
@@ -62,12 +78,16 @@ enum Task {
     /// Replace the broker's certificate with a new one from the CA of `init`
     Renew(init::Hosts),
     /// Validate the config, and verify every record of the log unless a broker is running on it
-    Check,
+    Check(verify::Report),
     /// Copy the log, even while the broker runs, and verify the copy
     Backup {
         /// A new or empty directory; to restore, start a broker on it or on a copy of it
         destination: PathBuf,
+        #[command(flatten)]
+        report: verify::Report,
     },
+    /// Print a script that completes these commands in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 #[tokio::main]
@@ -79,18 +99,16 @@ async fn main() -> ExitCode {
         }
         parsed => parsed.unwrap_or_else(|error| error.exit()),
     };
-    let filter = EnvFilter::builder().with_default_directive(LevelFilter::INFO.into());
-    tracing_subscriber::fmt()
-        .with_env_filter(filter.from_env_lossy())
-        .with_writer(io::stderr)
-        .with_ansi(io::stderr().is_terminal())
-        .with_target(false)
-        .log_internal_errors(false)
-        .init();
+    let log_format = arguments.log_format;
+    logging::start(log_format);
     match run(arguments).await {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("error: {}", Token::hide_in(&format!("{error:#}")));
+            let text = Token::hide_in(&format!("{error:#}"));
+            match log_format {
+                logging::Format::Text => eprintln!("error: {text}"),
+                logging::Format::Json => tracing::error!("{text}"),
+            }
             ExitCode::FAILURE
         }
     }
@@ -104,7 +122,7 @@ fn parse_arguments() -> Result<Arguments, clap::Error> {
     Arguments::from_arg_matches(&command.try_get_matches()?)
 }
 
-async fn run(Arguments { mut flags, task }: Arguments) -> anyhow::Result<()> {
+async fn run(Arguments { mut flags, task, .. }: Arguments) -> anyhow::Result<()> {
     let has_config = flags.settle_on_config();
     match task {
         None => {
@@ -116,32 +134,20 @@ async fn run(Arguments { mut flags, task }: Arguments) -> anyhow::Result<()> {
         Some(Task::Init(hosts)) => init::run(&flags, &hosts),
         Some(Task::User(action)) => users::run(flags.config_path(), action),
         Some(Task::Renew(hosts)) => init::renew(&flags.read_config()?, &hosts),
-        Some(Task::Check) => check_all(&flags, has_config).await,
-        Some(Task::Backup { destination }) => {
-            report(&back_up(&flags.data(&flags.read_config()?), &destination)?)
+        Some(Task::Check(report)) => verify::check(&flags, has_config, &report).await,
+        Some(Task::Backup { destination, report }) => {
+            verify::back_up(&flags, &destination, &report)
+        }
+        Some(Task::Completions { shell }) => {
+            // Given stdout itself, it would panic on a closed pipe.
+            let mut script = Vec::new();
+            clap_complete::generate(
+                shell,
+                &mut Arguments::command(),
+                "holdline-broker",
+                &mut script,
+            );
+            Ok(io::stdout().write_all(&script)?)
         }
     }
-}
-
-async fn check_all(flags: &Flags, has_config: bool) -> anyhow::Result<()> {
-    let file = flags.read_config()?;
-    flags.settings(&file).await?;
-    if has_config {
-        writeln!(io::stdout(), "the config {:?} is valid", flags.config_path())?;
-    }
-    // Whoever names no log is asking about the config, as before a first start or a reload.
-    let may_skip = has_config && flags.data.is_none();
-    match check(&flags.data(&file)) {
-        Err(Error::NoLog(_)) if may_skip => Ok(writeln!(io::stdout(), "there is no log yet")?),
-        Err(Error::Directory(DirectoryError::Locked(_))) if may_skip => {
-            Ok(writeln!(io::stdout(), "the log is in use, and was not checked")?)
-        }
-        checked => report(&checked?),
-    }
-}
-
-fn report(findings: &Findings) -> anyhow::Result<()> {
-    writeln!(io::stdout(), "{findings}")?;
-    ensure!(findings.is_sound(), "the log is damaged");
-    Ok(())
 }

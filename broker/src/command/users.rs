@@ -34,6 +34,9 @@ pub enum Action {
         /// Let it manage all users' subscriptions, workers and dead letters
         #[arg(long)]
         admin: bool,
+        /// Let it see all users' connections and names, and the metrics, and change none of them
+        #[arg(long)]
+        monitor: bool,
         /// Give it a certificate with its key, in place of a token
         #[arg(long)]
         certificate: bool,
@@ -112,14 +115,23 @@ pub fn tell_how_to_reload(news: &str) {
 
 fn edit(users: &mut dyn TableLike, file: &ConfigFile, action: Action) -> anyhow::Result<Outcome> {
     Ok(match action {
-        Action::Add { name, publish, subscribe, role, admin, certificate, destination } => {
+        Action::Add {
+            name,
+            publish,
+            subscribe,
+            role,
+            admin,
+            monitor,
+            certificate,
+            destination,
+        } => {
             ensure!(
                 !users.contains_key(name.as_str()),
                 "{name} exists; `user rotate` gives it a new login, and the config has its rules"
             );
             ensure!(
-                admin || publish.len() + subscribe.len() + role.len() > 0,
-                "{name} could do nothing; give --publish, --subscribe, --role or --admin"
+                admin || monitor || publish.len() + subscribe.len() + role.len() > 0,
+                "{name} could do nothing; give --publish, --subscribe, --role, --monitor or --admin"
             );
             if let Some(missing) = role.iter().find(|role| !file.has_role(role)) {
                 bail!("the config has no [roles.{missing}]");
@@ -128,8 +140,8 @@ fn edit(users: &mut dyn TableLike, file: &ConfigFile, action: Action) -> anyhow:
             let entry = find(users, &name)?;
             let out = destination.checked(entry)?;
             let secret = give_login(entry, &name, certificate, file)?;
-            if admin {
-                entry.insert("admin", value(true));
+            for (key, _) in [("admin", admin), ("monitor", monitor)].iter().filter(|(_, is)| *is) {
+                entry.insert(key, value(true));
             }
             let rules = |rules: &[Rule]| Array::from_iter(rules.iter().map(Rule::as_str));
             for (key, list) in [

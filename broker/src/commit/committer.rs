@@ -7,7 +7,7 @@ use std::time::Duration;
 use holdline_journal::is_full;
 use holdline_journal::storage::spawn_owner;
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::{MissedTickBehavior, interval, sleep};
+use tokio::time::{Instant, MissedTickBehavior, interval, sleep};
 
 use super::gate::Gate;
 use super::holds::Holds;
@@ -19,6 +19,7 @@ use crate::delivery::Feed;
 use crate::limits::{GROUP_BYTES, TICK};
 use crate::log::Log;
 use crate::retention::{Retention, Space, Step};
+use crate::statistics::{Statistics, Vitals};
 
 /// Bounds a group whose requests write little or nothing.
 const MAX_GROUP_REQUESTS: usize = 16_384;
@@ -43,7 +44,9 @@ impl Committer {
         config: Config,
     ) -> (Intake, impl Future<Output = io::Result<()>>) {
         let gate = Arc::new(Gate::new(config.backlog_quota() / 8));
-        let (intake, requests) = Intake::new(config.intake_bytes(), gate.clone(), feed.clone());
+        let statistics = Arc::new(Statistics::new(config.limits.listed_topics));
+        let (intake, requests) =
+            Intake::new(config.intake_bytes(), gate.clone(), feed.clone(), statistics.clone());
         let is_blocking = config.is_blocking();
         let committer = Self {
             retention: Retention::new(&config),
@@ -54,11 +57,13 @@ impl Committer {
                 log,
                 feed,
                 config,
+                statistics,
                 stored: Vec::new(),
             },
             quotas: Quotas::default(),
             requests,
         };
+        committer.note_vitals();
         let (report, ended) = oneshot::channel();
         spawn_owner(is_blocking, "holdline-commit", async {
             drop(report.send(committer.run().await))
@@ -127,11 +132,27 @@ impl Committer {
         expire_idle(log, holds);
         self.retention.tick(log);
         self.space.look_again();
+        self.note_vitals();
         Ok(())
     }
 
+    fn note_vitals(&self) {
+        let (Desk { log, config, statistics, .. }, state) = (&self.desk, self.desk.log.state());
+        statistics.note_vitals(Vitals {
+            used_bytes: log.journal.reader().bytes(),
+            max_bytes: config.max_bytes,
+            backlog_quota: config.backlog_quota(),
+            free_bytes: log.journal.reader().storage().free_bytes(),
+            retained_bytes: state.retained.usage.event_bytes as u64,
+            letter_bytes: state.dead_letters.bytes,
+            is_log_full: self.space.is_log_lastingly_full(),
+            is_retention_suspended: state.is_retention_suspended,
+        });
+    }
+
     async fn commit(&mut self) -> io::Result<()> {
-        let Desk { log, feed, stored, .. } = &mut self.desk;
+        let Desk { log, feed, stored, statistics, .. } = &mut self.desk;
+        let began = (log.journal.pending_bytes() > 0).then(Instant::now);
         while let Err(error) = log.journal.commit() {
             if !is_full(&error) || self.requests.is_closed() {
                 return Err(error);
@@ -140,7 +161,9 @@ impl Committer {
             sleep(TICK).await;
         }
         feed.extend(stored.drain(..), log);
+        let took = began.map(|began| began.elapsed());
         log.release_replies();
+        took.into_iter().for_each(|took| statistics.sync_seconds.observe(took.as_secs_f64()));
         Ok(())
     }
 }

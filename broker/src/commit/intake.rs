@@ -12,6 +12,7 @@ use super::letters::{self, Rejected};
 use crate::delivery::{Feed, Stored};
 use crate::log::Log;
 use crate::log::record::Stamp;
+use crate::statistics::Statistics;
 
 /// The committer's own things, lent to each request in turn.
 pub(super) struct Desk {
@@ -20,6 +21,7 @@ pub(super) struct Desk {
     pub holds: Holds,
     pub gate: Arc<Gate>,
     pub config: crate::Config,
+    pub statistics: Arc<Statistics>,
     /// The batches of the pending group.
     pub stored: Vec<Stored>,
 }
@@ -43,6 +45,7 @@ pub struct Intake {
     pub(super) room_bytes: usize,
     pub(super) gate: Arc<Gate>,
     pub(super) feed: Arc<Feed>,
+    pub statistics: Arc<Statistics>,
     seats: Arc<AtomicU64>,
 }
 
@@ -51,14 +54,22 @@ impl Intake {
         room_bytes: usize,
         gate: Arc<Gate>,
         feed: Arc<Feed>,
+        statistics: Arc<Statistics>,
     ) -> (Self, mpsc::UnboundedReceiver<Request>) {
         let (requests, receiver) = mpsc::unbounded_channel();
         let room = Arc::new(Semaphore::new(room_bytes));
-        (Self { requests, room, room_bytes, gate, feed, seats: Arc::default() }, receiver)
+        (
+            Self { requests, room, room_bytes, gate, feed, statistics, seats: Arc::default() },
+            receiver,
+        )
     }
 
     pub fn has_failed(&self) -> bool {
         self.requests.is_closed()
+    }
+
+    pub fn is_disk_full(&self) -> bool {
+        self.gate.is_disk_full()
     }
 
     /// Looks something up in the log, and answers once all that it saw is durable.

@@ -12,7 +12,7 @@ use super::grant::acked_filters;
 use super::holds::SeatId;
 use super::intake::{Desk, Intake};
 use super::managing::{Origin, ensure, named};
-use super::ownership::{check_manage, may_manage};
+use super::ownership::{check_manage, may_see};
 use super::publishing::Prepared;
 use crate::access::Account;
 use crate::delivery::Picked;
@@ -55,7 +55,7 @@ pub(super) fn file(desk: &mut Desk, seat: SeatId, rejected: Rejected) -> Result<
         return Err(ErrorCode::NO_ROOM_FOR_LETTER);
     }
     let record = Record::DeadLetter(name, desk.stamp());
-    Prepared::new(letter, &desk.feed).store(desk, record);
+    Prepared::new(letter, &desk.feed, &desk.statistics).store(desk, record);
     desk.log.change(id, Change::Acked { filters, ranges: vec![(seq, seq)], last_event: seq });
     Ok(())
 }
@@ -70,14 +70,14 @@ fn fits_on_disk(desk: &Desk, letter: &Batch) -> bool {
 }
 
 impl Intake {
-    /// For each name that `account` manages.
+    /// For each name that `account` may see.
     pub async fn count_letters(
         &self,
         account: Arc<Account>,
     ) -> Result<Vec<DeadLetterCount>, ErrorCode> {
         self.read(move |log| {
             let all = log.state().dead_letters.counts();
-            all.filter(|one| may_manage(log.state(), &account, &one.name)).collect()
+            all.filter(|one| may_see(log.state(), &account, &one.name)).collect()
         })
         .await
     }
@@ -123,7 +123,7 @@ impl Intake {
                         return Err(ErrorCode::NO_ROOM_FOR_LETTER.because("its disk is full"));
                     }
                     let record = Record::Retry(name.clone(), seq, desk.stamp());
-                    Prepared::new(retry, &desk.feed).store(desk, record);
+                    Prepared::new(retry, &desk.feed, &desk.statistics).store(desk, record);
                     count += 1;
                 }
             }

@@ -1,7 +1,6 @@
-//! Creating, moving, listing and deleting named subscriptions.
+//! Creating, moving and deleting named subscriptions.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
 use holdline_protocol::dead_letter::retries_of;
 use holdline_protocol::error::{ErrorCode, ProtocolError};
@@ -11,7 +10,8 @@ use holdline_protocol::position::GapCause;
 use holdline_protocol::topic::Filter;
 
 use super::intake::{Desk, Intake};
-use super::ownership::{check_manage, check_use, claim, may_manage};
+use super::listing::describe;
+use super::ownership::{check_manage, check_use, claim};
 use crate::access::Caller;
 use crate::limits::{Limits, MAX_NAMED_FILTER_BYTES};
 use crate::log::Log;
@@ -40,7 +40,6 @@ impl Origin {
 
 /// A command whose parts have been checked.
 pub enum Instruction {
-    List,
     Create(Creation),
     Seek(Name, Origin),
     RemoveFilter(Name, Filter),
@@ -81,12 +80,6 @@ fn carry_out(
         log.state().names.id_of(name).ok_or_else(|| ErrorCode::NO_SUCH_SUBSCRIPTION.because(name))
     };
     Ok(match instruction {
-        Instruction::List => {
-            let all = log.state().names.iter();
-            all.filter(|(_, one)| may_manage(log.state(), &caller.account, &one.name))
-                .map(|(id, _)| id)
-                .collect()
-        }
         Instruction::Create(creation) => vec![create_or_change(log, creation, caller)?],
         Instruction::Seek(name, origin) => {
             let id = find(&name)?;
@@ -269,26 +262,4 @@ pub(super) fn rewind(log: &mut Log, id: NameId, to: u64, widen: bool, warn: bool
 pub(super) fn own_filters(named: &Named) -> impl Iterator<Item = &Filter> {
     let retries = retries_of(&named.name);
     named.interests.values().map(|one| &one.filter).filter(move |filter| **filter != retries)
-}
-
-fn describe(desk: &Desk, id: NameId) -> Subscription {
-    let named = named(&desk.log, id);
-    let (is_held, standbys) = desk.holds.occupancy(id);
-    let (backlog_events, backlog_bytes) = named.size();
-    let present = own_filters(named).filter(|filter| named.find(filter).is_some());
-    Subscription {
-        name: named.name.clone(),
-        filters: present.map(|filter| filter.as_str().to_owned()).collect(),
-        acked_through: named.oldest_needed().unwrap_or(desk.log.head()) - 1,
-        backlog_events,
-        backlog_bytes,
-        is_counting: !named.uncounted.is_empty(),
-        is_held,
-        standbys,
-        members: if is_held { named.holder.roster.members.len() as u32 } else { 0 },
-        has_expired: named.has_lapsed,
-        idle_expiry: named.idle_expiry.map(Duration::from_millis),
-        max_backlog: named.max_backlog,
-        owner: desk.log.state().owners.of(&named.name).map(str::to_owned),
-    }
 }

@@ -10,6 +10,7 @@
 //! | `gate`, `overdraft`, `quotas` | Who must wait for room |
 //! | `committer`, `lookout` | The loop, and its wait for the next request |
 //! | `publishing`, `holds`, `grant`, `managing`, `letters`, `workers` | What each kind of request adds to the log |
+//! | `listing` | Reading the names out of it |
 
 mod admission;
 mod committer;
@@ -19,6 +20,7 @@ mod holds;
 mod intake;
 mod lane;
 mod letters;
+mod listing;
 mod lookout;
 mod managing;
 mod overdraft;

@@ -16,7 +16,12 @@ use crate::log::{Log, State};
 /// How many names a warning lists.
 const SHOWN_NAMES: usize = 20;
 
-/// Whether `account` may see the name in lists, and change or delete what it has.
+/// Whether `account` may see the name in lists.
+pub(super) fn may_see(state: &State, account: &Account, name: &Name) -> bool {
+    account.sees_all() || may_manage(state, account, name)
+}
+
+/// Whether `account` may change or delete what it has.
 pub(super) fn may_manage(state: &State, account: &Account, name: &Name) -> bool {
     account.is_admin() || state.owners.of(name) == account.user()
 }

@@ -15,21 +15,24 @@ use crate::delivery::{Feed, Routing, Stored};
 use crate::log::listing::listing_of;
 use crate::log::record::{Events, Record, Registration, Stamp};
 use crate::log::{Retained, State};
+use crate::statistics::{Statistics, Tally};
 
 /// A batch, and all that can be worked out about it before it has its place in the log.
 pub(super) struct Prepared {
     batch: Batch,
     listing: Listing,
     routing: Routing,
+    tally: Tally,
     /// The events that its sender may not publish, in order.
     forbidden: Vec<Refusal>,
 }
 
 impl Prepared {
-    pub fn new(batch: Batch, feed: &Feed) -> Self {
+    pub fn new(batch: Batch, feed: &Feed, statistics: &Statistics) -> Self {
         Self {
             listing: listing_of(&batch),
             routing: feed.route(&batch),
+            tally: statistics.topics.tally(&batch),
             forbidden: Vec::new(),
             batch,
         }
@@ -43,6 +46,10 @@ impl Prepared {
     pub fn store(self, desk: &mut Desk, record: Record) {
         let stamp = record.stamp().expect("the record is for events");
         let first_seq = desk.log.append(record, Some((&self.batch, self.listing)));
+        let statistics = &desk.statistics;
+        statistics.totals.stored_events.add(self.batch.count().into());
+        statistics.totals.stored_bytes.add(self.batch.bytes().len() as u64);
+        statistics.topics.add(&self.tally, &self.batch, statistics.uptime_millis());
         desk.stored.push(Stored::new(first_seq, stamp, self.batch, self.routing));
     }
 }
@@ -117,6 +124,7 @@ pub(super) fn publish(
             None
         }
     };
+    desk.statistics.totals.refused_events.add(receipt.refusals.len() as u64);
     let (refusals, repeats) = (receipt.refusals.clone(), receipt.repeats.clone());
     let events = Events { publisher, number, settled, stamp, refusals, repeats };
     match accepted {
@@ -132,12 +140,13 @@ pub(super) fn post(desk: &mut Desk, prepared: Prepared) -> Receipt {
     if let Some(accepted) = accept(desk, prepared, &mut receipt) {
         accepted.store(desk, Record::Posted(desk.stamp()));
     }
+    desk.statistics.totals.refused_events.add(receipt.refusals.len() as u64);
     receipt
 }
 
 /// The part of a batch to store, if there is any. The rest goes on the receipt.
 fn accept(desk: &mut Desk, prepared: Prepared, receipt: &mut Receipt) -> Option<Prepared> {
-    let (Desk { log, feed, config, .. }, fields) = (desk, prepared.batch.fields());
+    let (Desk { log, feed, config, statistics, .. }, fields) = (desk, prepared.batch.fields());
     if fields.idempotency_key() {
         log.forget_idempotency_keys(config.idempotency_window, config.max_idempotency_keys());
     }
@@ -149,7 +158,7 @@ fn accept(desk: &mut Desk, prepared: Prepared, receipt: &mut Receipt) -> Option<
     match is_kept.filter(|is_kept| is_kept.contains(&false)) {
         Some(is_kept) => {
             let part = prepared.batch.select(|slot| is_kept[slot.offset as usize]);
-            part.map(|part| Prepared::new(part, feed))
+            part.map(|part| Prepared::new(part, feed, statistics))
         }
         None => Some(prepared),
     }

@@ -1,7 +1,7 @@
 //! A batch's way to the committer: access rules, the publish rate, the gate, and room in the queue.
 //! All of it runs on the connection's thread, and so uses every core.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use holdline_protocol::batch::Batch;
 use holdline_protocol::error::{ErrorCode, ProtocolError};
@@ -18,13 +18,11 @@ use crate::limits::BATCH_OVERHEAD_BYTES;
 pub struct Sender {
     pub(super) intake: Intake,
     pub(super) caller: Caller,
-    /// Why a batch is waiting.
-    held_up_by: Mutex<Option<Delay>>,
 }
 
 impl Sender {
     pub fn new(intake: &Intake, caller: Caller) -> Self {
-        Self { intake: intake.clone(), caller, held_up_by: Mutex::default() }
+        Self { intake: intake.clone(), caller }
     }
 
     /// Queues a batch that has no publisher and no number, and so cannot be sent again safely
@@ -44,9 +42,8 @@ impl Sender {
 
     /// Why a receipt is late.
     pub fn delay(&self) -> Delay {
-        let otherwise =
-            if self.intake.gate.is_disk_full() { Delay::DiskFull } else { Delay::SlowSync };
-        self.held_up_by.lock().unwrap().clone().unwrap_or(otherwise)
+        let otherwise = if self.intake.is_disk_full() { Delay::DiskFull } else { Delay::SlowSync };
+        self.caller.activity.held_up_by.lock().unwrap().clone().unwrap_or(otherwise)
     }
 
     /// Checks a batch. The future waits for its turn, and gives it with the room that it takes
@@ -58,7 +55,8 @@ impl Sender {
         own_room: Option<(&'a Arc<Semaphore>, usize)>,
     ) -> Result<impl Future<Output = Result<(Prepared, impl Send + use<>), ErrorCode>>, ProtocolError>
     {
-        let Self { intake, caller, held_up_by } = self;
+        let (Self { intake, caller }, held_up_by) = (self, &self.caller.activity.held_up_by);
+        let timer = intake.statistics.time_confirm();
         let (refusals, bytes) = (admission::refusals(&batch, caller)?, batch.bytes().len());
         Ok(async move {
             let mut tab = caller.payer.tab();
@@ -78,8 +76,9 @@ impl Sender {
                 intake.gate.pass(publisher, &batch, held_up_by).await;
             }
             intake.feed.strain.ease(bytes).await;
-            let room = (own_room, take(&intake.room, intake.room_bytes, bytes).await);
-            Ok((Prepared::new(batch, &intake.feed).without(refusals), room))
+            let room = (own_room, take(&intake.room, intake.room_bytes, bytes).await, timer);
+            caller.activity.note_published(batch.count());
+            Ok((Prepared::new(batch, &intake.feed, &intake.statistics).without(refusals), room))
         })
     }
 }

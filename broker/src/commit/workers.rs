@@ -1,38 +1,40 @@
 //! Storing what supervisors say of their workers, and what operators ask of them.
 
+use std::ops::Bound;
 use std::sync::Arc;
 
 use holdline_protocol::error::{ErrorCode, ProtocolError};
-use holdline_protocol::frame::{Claim, Id};
+use holdline_protocol::frame::Id;
 use holdline_protocol::limits::MAX_SETTINGS_BYTES;
 use holdline_protocol::named::Name;
 use holdline_protocol::worker::{
-    Briefing, Order, Orders, Supervise, WorkerListing, WorkerState, WorkerStatus,
+    Briefing, Order, Orders, WorkerListing, WorkerState, WorkerStatus,
 };
 
 use super::intake::{Desk, Intake};
-use super::ownership::{check_manage, check_use, claim, may_manage};
+use super::ownership::{check_manage, check_use, claim, may_manage, may_see};
 use crate::access::{Account, Caller};
+use crate::limits::NAMES_PER_TURN;
 use crate::log::record::Record;
 use crate::log::workers::{Instance, Worker, WorkerChange};
 use crate::log::{Log, State};
 
 /// Whether the supervisor with this id is connected.
-pub trait Presence: Fn(Id) -> bool + Send + 'static {}
+pub trait Presence: Fn(Id) -> bool + Send + Sync + 'static {}
 
-impl<F: Fn(Id) -> bool + Send + 'static> Presence for F {}
+impl<F: Fn(Id) -> bool + Send + Sync + 'static> Presence for F {}
 
 impl Intake {
     /// Stores the statuses, and tells what each of `names` is to do. A worker under a name that is
     /// not the caller's stays unlisted, and has no orders.
     pub async fn supervise(
         &self,
-        supervise: Supervise,
+        (client, process): (Id, String),
+        statuses: Vec<(Name, WorkerStatus)>,
         names: Vec<Name>,
         caller: Caller,
         is_present: impl Presence,
     ) -> Result<Vec<Briefing>, ErrorCode> {
-        let Supervise { claim: Claim { client, .. }, process, statuses } = supervise;
         self.ask(move |desk| {
             for (name, status) in statuses {
                 if check_use(&desk.log, &caller, &name).is_ok() {
@@ -55,20 +57,28 @@ impl Intake {
         .await
     }
 
-    /// Those that `account` manages.
+    /// Those that `account` may see. Settings may be secret, so they are only for who manages them.
     pub async fn list_workers(
         &self,
         account: Arc<Account>,
         is_present: impl Presence,
     ) -> Result<Vec<WorkerListing>, ErrorCode> {
-        self.read(move |log| {
-            let names = log
-                .state()
-                .workers
-                .all
-                .keys()
-                .filter(|name| may_manage(log.state(), &account, name));
-            names.flat_map(|name| describe(log.state(), name, &is_present)).collect()
+        self.in_turns(Bound::Unbounded, move |desk, first| {
+            let state = desk.log.state();
+            let (mut rest, mut rows) = (
+                state.workers.all.range((first, Bound::Unbounded)).map(|(name, _)| name),
+                Vec::new(),
+            );
+            for name in
+                rest.by_ref().take(NAMES_PER_TURN).filter(|name| may_see(state, &account, name))
+            {
+                let mut own = describe(state, name, &is_present);
+                if !may_manage(state, &account, name) {
+                    own.iter_mut().for_each(|one| one.orders.settings.clear());
+                }
+                rows.extend(own);
+            }
+            (rows, rest.next().cloned().map(Bound::Included))
         })
         .await
     }

@@ -55,6 +55,11 @@ impl Feed {
         self.live.lock().unwrap()
     }
 
+    /// The `seq` after the last that is durable.
+    pub fn head(&self) -> u64 {
+        self.live().tail.head
+    }
+
     /// The broker's clock, in milliseconds since 1970.
     pub fn now(&self) -> u64 {
         unix_millis((self.wall_clock)())

@@ -13,6 +13,8 @@ use super::stored::Stored;
 #[derive(Default)]
 pub(super) struct Selection {
     pub deliver: Option<Deliver>,
+    /// How many events that has.
+    pub events: u32,
     /// Events that it would have had, but for their expiry.
     pub expired: u32,
 }
@@ -54,8 +56,8 @@ pub(super) fn select(
         && wanted.iter().fold(from, |most, (_, lowest)| most.max(*lowest)) <= first_seq
         && needs.is_none()
         && (expires_by.is_none() || !batch.slots().any(|slot| has_expired(&slot)));
-    let (bytes, expired) = if is_whole {
-        (Some(batch.bytes().clone()), 0)
+    let (bytes, events, expired) = if is_whole {
+        (Some(batch.bytes().clone()), batch.count(), 0)
     } else {
         let mut slots = Vec::with_capacity(wanted.len());
         for &(topic, lowest) in wanted.iter() {
@@ -67,12 +69,12 @@ pub(super) fn select(
         let matching = slots.len();
         slots.retain(|slot| !has_expired(slot));
         slots.sort_unstable_by_key(|slot| slot.offset);
-        (batch.encode_part(&slots), (matching - slots.len()) as u32)
+        (batch.encode_part(&slots), slots.len() as u32, (matching - slots.len()) as u32)
     };
     let retried = filtering.and_then(|(_, scope)| scope.unwrap_retry(batch));
     let bytes = bytes.map(|bytes| retried.map_or(bytes, |event| event.bytes().clone()));
     let (stored_at, possible_repeat) = (stamp.stored_at, stamp.possible_repeat);
     let deliver =
         bytes.map(|batch| Deliver { first_seq, stored_at, possible_repeat, publisher_now, batch });
-    Selection { deliver, expired }
+    Selection { deliver, events, expired }
 }

@@ -27,7 +27,7 @@ pub async fn resolve(feed: &Feed, intake: &Intake, start: Start) -> Result<Origi
             }
         }
         Start::After(position) => {
-            let found = feed.epochs.resume(position, feed.live().tail.head);
+            let found = feed.epochs.resume(position, feed.head());
             Origin::Resume { next_seq: found.next_seq, log_replaced: found.has_diverged }
         }
     })

@@ -9,24 +9,32 @@ use holdline_transport::tls::Chain;
 use tokio::time::{sleep, timeout};
 use tracing::{debug, info, warn};
 
-use super::{Door, Source};
+use super::{Door, Ending, Hall, Source};
 use crate::access::{Caller, Digest, Proof, Tls};
 use crate::limits::{FAILED_LOGIN_PAUSE, FAREWELL_TIMEOUT};
 use crate::memory::Payer;
+use crate::statistics::{Activity, Part};
 
 /// A connection's place among the strangers or the logins, until it is dropped.
 pub struct Guest {
     pub door: Arc<Door>,
     pub payer: Payer,
-    serial: u64,
-    source: Source,
+    pub activity: Arc<Activity>,
+    pub(super) serial: u64,
+    pub(super) source: Source,
     /// For a login without a token.
     certificate: Proof,
 }
 
 impl Guest {
-    pub(super) fn new(door: Arc<Door>, serial: u64, source: Source, payer: Payer) -> Self {
-        Self { door, payer, serial, source, certificate: Proof::None }
+    pub(super) fn new(
+        door: Arc<Door>,
+        serial: u64,
+        source: Source,
+        payer: Payer,
+        activity: Arc<Activity>,
+    ) -> Self {
+        Self { door, payer, activity, serial, source, certificate: Proof::None }
     }
 
     /// Notes the certificate that a handshake under `tls` has verified.
@@ -42,13 +50,15 @@ impl Guest {
             || self.certificate.clone(),
             |token| Proof::Token(Digest::of(token.reveal())),
         );
-        match self.door.log_in(self.serial, self.source, proof, &self.payer.dismissal) {
+        match self.door.log_in(self, proof) {
             Ok(account) => {
                 self.payer.join(account.name.as_ref().ok_or(self.source));
-                Ok(Caller { account, limits: self.door.limits.clone(), payer: self.payer.clone() })
+                let (payer, activity) = (self.payer.clone(), self.activity.clone());
+                Ok(Caller { account, limits: self.door.limits.clone(), payer, activity })
             }
             Err(error) if error.code == ErrorCode::LOGIN_FAILED => {
                 self.door.hall().failures.note(self.source);
+                self.activity.totals.failed_logins.add(1);
                 Err(if is_suspect {
                     ErrorCode::TOO_MANY_FAILED_LOGINS.because(error.detail)
                 } else {
@@ -57,6 +67,25 @@ impl Guest {
             }
             Err(error) => Err(error),
         }
+    }
+
+    /// Lists it among the connections.
+    pub fn take_part(&self, part: Part) {
+        if let Some(claim) = part.claim {
+            self.door.hall().departures.arrive(claim, self.serial);
+        }
+        *self.activity.part.lock().unwrap() = Some(part);
+    }
+
+    /// Moves it from there to the departures.
+    pub fn depart(&self, ending: Ending) {
+        let Some(part) = self.activity.part.lock().unwrap().take() else { return };
+        self.activity.totals.lost_clients.add(matches!(ending, Ending::Fault(_)).into());
+        let Hall { logins, departures, .. } = &mut *self.door.hall();
+        let client = self
+            .activity
+            .client(&part, logins.get(&self.serial).and_then(|login| login.account.user()));
+        departures.depart(part.claim.map(|claim| claim.client), self.serial, client, ending);
     }
 
     pub fn has_logged_in(&self) -> bool {
@@ -104,6 +133,7 @@ impl Guest {
 
 impl Drop for Guest {
     fn drop(&mut self) {
+        self.depart(Ending::Closed);
         self.door.leave(self.serial, self.source);
     }
 }

@@ -8,21 +8,26 @@
 //! |---|---|
 //! | `guest` | One connection's way through |
 //! | `strangers` | Which of them goes |
+//! | `departures` | Who has gone, and why |
 //! | `failures` | Failed logins, and how much of them is logged |
 
+mod departures;
 mod failures;
 mod guest;
 mod strangers;
 
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use hashbrown::HashMap;
 use holdline_protocol::error::{ErrorCode, ProtocolError};
+use holdline_protocol::report::Departure;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 use tracing::info;
 
+use self::departures::Departures;
+pub use self::departures::Ending;
 use self::failures::Failures;
 pub use self::guest::Guest;
 use self::strangers::Strangers;
@@ -31,6 +36,7 @@ use crate::access::{Access, Account, Directory, Proof};
 use crate::dismissal::Dismissal;
 use crate::limits::{Limits, max_sockets};
 use crate::memory::Memory;
+use crate::statistics::{Activity, Totals};
 
 /// What limits count by. `None` is this machine, with no network between.
 type Source = Option<IpAddr>;
@@ -41,7 +47,7 @@ pub struct Door {
     pub max_sockets: usize,
     /// Rung at the start if there are users, and at each reload.
     pub has_new_users: Notify,
-    memory: Arc<Memory>,
+    pub memory: Arc<Memory>,
     hall: Mutex<Hall>,
     /// One reload at a time.
     reloading: Mutex<()>,
@@ -55,6 +61,7 @@ struct Hall {
     logins: HashMap<u64, Login>,
     logins_by_source: HashMap<Source, usize>,
     failures: Failures,
+    departures: Departures,
 }
 
 #[derive(Clone)]
@@ -62,6 +69,7 @@ struct Login {
     proof: Proof,
     account: Arc<Account>,
     dismissal: Arc<Dismissal>,
+    activity: Arc<Activity>,
 }
 
 /// Changes the [`Access`] of a running broker.
@@ -77,6 +85,7 @@ impl Door {
             logins: HashMap::new(),
             logins_by_source: HashMap::new(),
             failures: Failures::default(),
+            departures: Departures::default(),
         };
         let (memory, has_new_users) = (Memory::new(limits.client_memory), Notify::new());
         if !hall.directory.is_open() {
@@ -97,8 +106,10 @@ impl Door {
     }
 
     /// Lets in a stranger.
-    pub fn admit(self: &Arc<Self>, address: Option<IpAddr>) -> Guest {
-        let (source, payer, mut hall) = (address.map(source_of), self.memory.payer(), self.hall());
+    pub fn admit(self: &Arc<Self>, peer: Option<SocketAddr>, totals: Arc<Totals>) -> Guest {
+        let (source, activity) =
+            (peer.map(|peer| source_of(peer.ip())), Activity::new(totals, peer));
+        let (payer, mut hall) = (self.memory.payer(), self.hall());
         hall.arrivals += 1;
         let serial = hall.arrivals;
         hall.strangers.add(serial, source, payer.dismissal.clone());
@@ -107,7 +118,21 @@ impl Door {
         if hall.strangers.len() > most {
             hall.strangers.dismiss_one();
         }
-        Guest::new(self.clone(), serial, source, payer)
+        Guest::new(self.clone(), serial, source, payer, activity.into())
+    }
+
+    /// The connections that have logged in and that `viewer` may see, each with its user.
+    pub fn present(&self, viewer: &Account) -> Vec<(Arc<Account>, Arc<Activity>)> {
+        let (sees_all, hall) = (viewer.sees_all(), self.hall());
+        let visible =
+            hall.logins.values().filter(|login| sees_all || login.account.name == viewer.name);
+        visible.map(|login| (login.account.clone(), login.activity.clone())).collect()
+    }
+
+    /// Those that `viewer` may see, in no order.
+    pub fn departures(&self, viewer: &Account) -> Vec<Departure> {
+        let sees_all = viewer.sees_all();
+        self.hall().departures.list(|user| sees_all || user == viewer.user())
     }
 
     /// Ends the strangers whose time is up.
@@ -122,13 +147,8 @@ impl Door {
     }
 
     /// An HTTP connection logs in again with each request.
-    fn log_in(
-        &self,
-        serial: u64,
-        source: Source,
-        proof: Proof,
-        dismissal: &Arc<Dismissal>,
-    ) -> Result<Arc<Account>, ProtocolError> {
+    fn log_in(&self, guest: &Guest, proof: Proof) -> Result<Arc<Account>, ProtocolError> {
+        let (serial, source, dismissal) = (guest.serial, guest.source, &guest.payer.dismissal);
         let Hall { directory, strangers, logins, logins_by_source, .. } = &mut *self.hall();
         dismissal.reason().map_or(Ok(()), Err)?;
         let account = directory.find(&proof)?.clone();
@@ -148,10 +168,13 @@ impl Door {
             logins_by_source.insert(source, from_source + 1);
             strangers.remove(serial);
         }
-        logins.insert(
-            serial,
-            Login { proof, account: account.clone(), dismissal: dismissal.clone() },
-        );
+        let (dismissal, activity) = (dismissal.clone(), guest.activity.clone());
+        let before =
+            logins.insert(serial, Login { proof, account: account.clone(), dismissal, activity });
+        // A proxy may send several users' requests over one connection.
+        if before.is_some_and(|before| before.account.name != account.name) {
+            guest.activity.part.lock().unwrap().take();
+        }
         Ok(account)
     }
 

@@ -75,7 +75,7 @@ impl Dealer {
             self.seen_through = self.seen_through.max(seq);
         }
         self.dealt_through = self.dealt_through.max(join.share.highest());
-        self.greet(claim, &join, Member::new(join.membership, claim.connection, outlet, held));
+        self.greet(claim, &join, Member::new(join.membership, claim, &join, outlet, held));
     }
 
     /// Every member of its last run is back, so only what they say and this can have been seen.
@@ -103,18 +103,14 @@ impl Dealer {
         {
             let returned = self.take_back_seen(old.number, &join.share.returned);
             let held = old.held - returned - self.take_back_all(&old, &join.share.holding, false);
-            return self.greet(
-                claim,
-                &join,
-                Member::new(old.number, claim.connection, outlet, held),
-            );
+            return self.greet(claim, &join, Member::new(old.number, claim, &join, outlet, held));
         }
         self.dismiss(claim.client);
         self.fence += 1;
         let membership =
             Membership { number: self.fence, lease_millis: join.lease.as_millis() as u64 };
         self.next.members.push((claim.client, Some(membership)));
-        self.greet(claim, &join, Member::new(self.fence, claim.connection, outlet, 0));
+        self.greet(claim, &join, Member::new(self.fence, claim, &join, outlet, 0));
     }
 
     fn greet(&mut self, claim: Claim, join: &Join, member: Member) {

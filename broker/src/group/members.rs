@@ -1,19 +1,22 @@
 //! Who is in a group, and whose turn it is.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
 
 use holdline_protocol::frame::{BrokerFrame, Claim, Id};
 use holdline_protocol::group::Want;
 use holdline_protocol::limits::MAX_MEMBER_EVENTS;
 use tokio::time::Instant;
 
-use super::Outlet;
 use super::lanes::Portion;
+use super::{Join, Outlet};
+use crate::statistics::Activity;
 
 pub(super) struct Member {
     pub number: u64,
     pub connection: u64,
     pub outlet: Outlet,
+    activity: Arc<Activity>,
     /// Its connection has ended, and it keeps its events until then.
     pub absent_until: Option<Instant>,
     pub held: usize,
@@ -25,12 +28,13 @@ pub(super) struct Member {
 }
 
 impl Member {
-    pub fn new(number: u64, connection: u64, outlet: Outlet, held: usize) -> Self {
+    pub fn new(number: u64, claim: Claim, join: &Join, outlet: Outlet, held: usize) -> Self {
         let want = Want::default();
         Self {
             number,
-            connection,
+            connection: claim.connection,
             outlet,
+            activity: join.activity.clone(),
             absent_until: None,
             held,
             want,
@@ -53,6 +57,7 @@ impl Member {
 
     pub fn note_dealt(&mut self, events: usize) {
         (self.held, self.dealt_events) = (self.held + events, self.dealt_events + events as u64);
+        self.activity.note_delivered(events as u64);
     }
 
     pub fn send(&mut self, frame: BrokerFrame) {

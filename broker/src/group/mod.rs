@@ -42,6 +42,7 @@ use crate::access::{Caller, UserName};
 use crate::commit::{Intake, Origin};
 use crate::delivery::Feed;
 use crate::limits::REJOIN_GRACE;
+use crate::statistics::Activity;
 
 /// One connection's requests that may wait for its group: a want and a report, twice over.
 const QUEUED_REQUESTS: usize = 4;
@@ -63,6 +64,7 @@ pub struct Join {
     /// The membership that it had, or zero; and the events that it has from that.
     pub membership: u64,
     pub share: Share,
+    pub activity: Arc<Activity>,
 }
 
 pub enum Request {
@@ -132,7 +134,8 @@ impl Groups {
             None => {
                 let (group, inbox) = mpsc::unbounded_channel();
                 *started += 1;
-                let own = Caller { payer: caller.payer.another(), ..caller.clone() };
+                let (payer, activity) = (caller.payer.another(), Activity::uncounted());
+                let own = Caller { payer, activity, ..caller.clone() };
                 tokio::spawn(Task::new(self, terms.clone(), own, *started, &join, inbox).run());
                 running.insert(terms, group.clone());
                 group

@@ -27,6 +27,7 @@ use super::request::{header, log_in, parameters, unknown_parameter};
 use crate::access::Caller;
 use crate::delivery::{Delivery, Subscription, resolve};
 use crate::memory::Tab;
+use crate::statistics::Role;
 
 /// After this much silence the position is sent. That keeps proxies from closing the stream, lets a
 /// page notice a dead link, and keeps a quiet subscriber from falling behind retention.
@@ -92,6 +93,7 @@ impl Stream {
                 .map(resume)
                 .ok_or_else(|| bad_request("Last-Event-ID is not an id from this stream"))?,
         };
+        visit.take_part(Role::Subscriber, &request, &filters);
         let filters = filters.into_iter().map(|filter| (filter, Some(since))).collect();
 
         let (feed, intake, tab) = (&visit.context.feed, &visit.context.intake, caller.payer.tab());

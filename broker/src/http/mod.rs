@@ -7,11 +7,15 @@
 //! | `request` | A request's login, query and body |
 //! | `publish`, `new_event` | `POST` of one event or of many, and their forms |
 //! | `events`, `event_text`, `event_id` | Server-Sent Events, their text, and resuming them |
+//! | `admin`, `dashboard`, `health` | The routes for operators, their page, and health checks |
 //! | `refusal` | Errors as responses |
 
+mod admin;
+mod dashboard;
 mod event_id;
 mod event_text;
 mod events;
+mod health;
 mod new_event;
 mod publish;
 mod refusal;
@@ -26,6 +30,7 @@ use std::sync::{Arc, LazyLock};
 
 use axum::extract::Request;
 use axum::http::header::CONNECTION;
+use axum::http::request::Parts;
 use axum::http::{HeaderValue, Method, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
@@ -35,6 +40,7 @@ use holdline_protocol::address::WEBSOCKET_PATH;
 use holdline_protocol::error::ErrorCode;
 use holdline_protocol::frame::Id;
 use holdline_protocol::link::Transport;
+use holdline_protocol::topic::Filter;
 use holdline_transport::websocket::{self, WebSocket};
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
@@ -46,15 +52,19 @@ use tracing::debug;
 
 use self::refusal::{Refusal, bad_request};
 use crate::context::Context;
-use crate::door::Guest;
+use crate::door::{Ending, Guest};
 use crate::limits::HTTP_IDLE_TIMEOUT;
 use crate::listener::Kind;
+use crate::statistics::{Part, Role};
 
 static ROUTES: LazyLock<TowerToHyperService<Router>> = LazyLock::new(|| {
     let routes = Router::new()
         .route("/v1/topics/{*topic}", post(publish::one))
         .route("/v1/events", get(events::stream).post(publish::many))
         .route(WEBSOCKET_PATH, get(upgrade))
+        .merge(admin::routes())
+        .merge(dashboard::routes())
+        .merge(health::routes())
         .fallback(async || wrong_route(StatusCode::NOT_FOUND))
         .method_not_allowed_fallback(async || wrong_route(StatusCode::METHOD_NOT_ALLOWED));
     // This builds each handler once, and not for each request.
@@ -69,6 +79,22 @@ struct Visit {
     /// Its name at the gate.
     id: Id,
     is_upgrading: AtomicBool,
+}
+
+impl Visit {
+    /// Lists the connection, for a request that publishes or subscribes.
+    fn take_part(&self, role: Role, request: &Parts, filters: &[Filter]) {
+        self.guest.activity.note_heard();
+        if self.guest.activity.role() != Some(role) {
+            let label = request::header(request, "user-agent")
+                .ok()
+                .flatten()
+                .filter(|agent| !agent.is_empty());
+            let transport = if self.kind.scheme.is_tls { "https" } else { "http" };
+            let part = Part::new(role, label.unwrap_or(transport), transport);
+            self.guest.take_part(part.subscribing(None, filters.iter().map(Filter::as_str)));
+        }
+    }
 }
 
 /// Serves requests until the connection ends, or becomes the WebSocket that this returns.
@@ -90,7 +116,7 @@ pub async fn serve(
             service_fn(|request| Box::pin(answer(visit.clone(), request))),
         );
 
-    let (mut stopping, mut is_stopping) = (pin!(context.stopping.cancelled()), false);
+    let (mut stopping, mut is_stopping) = (pin!(context.closing.cancelled()), false);
     let mut serving = poll_fn(|task| {
         if !is_stopping && stopping.as_mut().poll(task).is_ready() {
             is_stopping = true;
@@ -110,18 +136,24 @@ pub async fn serve(
     match ended {
         // A client must wait for the answer before it sends frames.
         Ok(Ok(())) if visit.is_upgrading.load(Ordering::Relaxed) && !has_read_ahead => {
+            guest.depart(Ending::Goodbye);
             return Some(Box::new(WebSocket::server(transport)));
         }
         Ok(Ok(())) => debug!("closed"),
         Ok(Err(error)) => debug!("lost: {error}"),
         Err(reason) => guest.log_closing(&reason.into()),
     }
+    guest.depart(match guest.payer.dismissal.reason() {
+        Some(reason) => Ending::from(&reason.into()),
+        // Closing is how a client of HTTP says that it is done.
+        None => Ending::Goodbye,
+    });
     // Closing with a refused body unread would reset the connection, and destroy the answer.
     let farewell = async {
         transport.shutdown().await?;
         tokio::io::copy(&mut transport, &mut tokio::io::sink()).await
     };
-    context.stopping.run_until_cancelled(guest.see_off(farewell)).await;
+    context.closing.run_until_cancelled(guest.see_off(farewell)).await;
     None
 }
 
@@ -167,7 +199,7 @@ async fn upgrade(
 }
 
 fn wrong_route(status: StatusCode) -> Response {
-    let routes =
-        "there are POST /v1/topics/TOPIC, POST /v1/events and GET /v1/events?filter=FILTER";
+    let routes = "there are POST /v1/topics/TOPIC, POST /v1/events, GET /v1/events?filter=FILTER, \
+                  GET /v1/status, and the dashboard at /";
     (status, Refusal(ErrorCode::BAD_REQUEST.because(routes))).into_response()
 }

@@ -1,57 +1,21 @@
-//! An event to publish, from JSON or from a query.
+//! Events to publish, from a query or from a body of JSON.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
 
 use axum::http::request::Parts;
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
-use holdline_protocol::batch::{Draft, Field, MetadataBuilder};
-use holdline_protocol::limits::MAX_METADATA_BYTES;
+use holdline_protocol::batch::{Field, MetadataBuilder};
+use holdline_protocol::json::NewEvent;
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
 use super::refusal::{Refusal, bad_request};
 use super::request::{parameters, unknown_parameter};
 use crate::limits::MAX_POSTED_EVENTS;
 
-pub(super) struct NewEvent<'a> {
-    topic: Cow<'a, str>,
-    payload: Cow<'a, [u8]>,
-    metadata: MetadataBuilder,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Json<'a> {
-    #[serde(borrow)]
-    topic: Cow<'a, str>,
-    payload: Option<&'a RawValue>,
-    payload_base64: Option<String>,
-    key: Option<String>,
-    headers: Option<&'a RawValue>,
-    #[serde(default)]
-    retain: bool,
-    expires_after_ms: Option<u64>,
-    idempotency_key: Option<String>,
-    /// With these, a delivered event can be sent as it is.
-    #[serde(rename = "seq")]
-    _seq: Option<IgnoredAny>,
-    #[serde(rename = "position")]
-    _position: Option<IgnoredAny>,
-    #[serde(rename = "published_at")]
-    _published_at: Option<IgnoredAny>,
-    #[serde(rename = "stored_at")]
-    _stored_at: Option<IgnoredAny>,
-    #[serde(rename = "possible_repeat")]
-    _possible_repeat: Option<IgnoredAny>,
-}
-
 /// The text of one event. A list of shorter values would take many times its size in memory.
 #[derive(Deserialize)]
 #[serde(try_from = "&'a RawValue", bound = "'de: 'a")]
-pub(super) struct Unread<'a>(&'a str);
+pub(super) struct Unread<'a>(pub &'a str);
 
 impl<'a> TryFrom<&'a RawValue> for Unread<'a> {
     type Error = &'static str;
@@ -63,85 +27,36 @@ impl<'a> TryFrom<&'a RawValue> for Unread<'a> {
     }
 }
 
-impl<'a> NewEvent<'a> {
-    pub fn draft(&self) -> Draft<'_> {
-        Draft { topic: &self.topic, metadata: self.metadata.as_metadata(), payload: &self.payload }
+/// With the options in the request's query.
+pub(super) fn from_query(
+    request: &Parts,
+    topic: String,
+    idempotency_key: Option<&str>,
+) -> Result<NewEvent<'static>, Refusal> {
+    let mut metadata = MetadataBuilder::default();
+    for (name, value) in parameters(request) {
+        metadata.push(match (&*name, &*value) {
+            ("key", key) => Field::Key(key),
+            ("header", pair) => {
+                let (name, value) =
+                    pair.split_once('=').ok_or_else(|| bad_request("write header=NAME=VALUE"))?;
+                Field::Header(name, value)
+            }
+            ("retain", value) => match &*value.to_ascii_lowercase() {
+                "" | "true" | "1" => Field::Retain,
+                "false" | "0" => continue,
+                _ => return Err(bad_request("`retain` is true or false")),
+            },
+            ("expires_after", life) => {
+                let life = humantime::parse_duration(life)
+                    .map_err(|_| bad_request("`expires_after` is a duration, such as 30s"))?;
+                Field::TimeToLive(life.as_millis().try_into().unwrap_or(u64::MAX))
+            }
+            _ => return Err(unknown_parameter("key, header, retain and expires_after")),
+        });
     }
-
-    /// With the options in the request's query.
-    pub fn from_query(
-        request: &Parts,
-        topic: String,
-        idempotency_key: Option<&str>,
-    ) -> Result<Self, Refusal> {
-        let mut metadata = MetadataBuilder::default();
-        for (name, value) in parameters(request) {
-            metadata.push(match (&*name, &*value) {
-                ("key", key) => Field::Key(key),
-                ("header", pair) => {
-                    let (name, value) = pair
-                        .split_once('=')
-                        .ok_or_else(|| bad_request("write header=NAME=VALUE"))?;
-                    Field::Header(name, value)
-                }
-                ("retain", value) => match &*value.to_ascii_lowercase() {
-                    "" | "true" | "1" => Field::Retain,
-                    "false" | "0" => continue,
-                    _ => return Err(bad_request("`retain` is true or false")),
-                },
-                ("expires_after", life) => {
-                    let life = humantime::parse_duration(life)
-                        .map_err(|_| bad_request("`expires_after` is a duration, such as 30s"))?;
-                    Field::TimeToLive(life.as_millis().try_into().unwrap_or(u64::MAX))
-                }
-                _ => return Err(unknown_parameter("key, header, retain and expires_after")),
-            });
-        }
-        idempotency_key.into_iter().for_each(|key| metadata.push(Field::IdempotencyKey(key)));
-        Ok(Self { topic: topic.into(), payload: Cow::default(), metadata })
-    }
-
-    /// `usual_key` is its idempotency key, unless it has its own.
-    pub fn from_json(Unread(text): Unread<'a>, usual_key: Option<String>) -> Result<Self, String> {
-        let json: Json = serde_json::from_str(text).map_err(|error| error.to_string())?;
-        let payload = match (json.payload.map(RawValue::get), json.payload_base64) {
-            (Some(_), Some(_)) => return Err("it has both `payload` and `payload_base64`".into()),
-            (Some(text), _) if text.starts_with('"') => serde_json::from_str::<String>(text)
-                .map_err(|error| error.to_string())?
-                .into_bytes()
-                .into(),
-            (Some(other), _) => other.as_bytes().into(),
-            (_, Some(text)) => BASE64_STANDARD
-                .decode(text)
-                .map_err(|error| format!("`payload_base64`: {error}"))?
-                .into(),
-            (None, None) => return Err("it has no `payload` or `payload_base64`".into()),
-        };
-        let headers = json.headers.map_or(Ok(Vec::new()), |headers| read_headers(headers.get()))?;
-        let (mut metadata, idempotency_key) = (
-            MetadataBuilder::default(),
-            json.idempotency_key.filter(|key| !key.is_empty()).or(usual_key),
-        );
-        let fields = (json.key.as_deref().map(Field::Key).into_iter())
-            .chain(headers.iter().map(|(name, value)| Field::Header(name, value)))
-            .chain(json.retain.then_some(Field::Retain))
-            .chain(json.expires_after_ms.map(Field::TimeToLive))
-            .chain(idempotency_key.as_deref().map(Field::IdempotencyKey));
-        fields.for_each(|field| metadata.push(field));
-        Ok(Self { topic: json.topic, payload, metadata })
-    }
-}
-
-fn read_headers(text: &str) -> Result<Vec<(String, String)>, String> {
-    // Escapes take up to six bytes for one.
-    if text.len() > 6 * MAX_METADATA_BYTES {
-        return Err(format!("its headers take more than {MAX_METADATA_BYTES} bytes"));
-    }
-    let read = match text.starts_with('{') {
-        true => serde_json::from_str::<BTreeMap<_, _>>(text).map(Vec::from_iter),
-        false => serde_json::from_str(text),
-    };
-    read.map_err(|_| "`headers` is an object of strings, or a list of [name, value] pairs".into())
+    idempotency_key.into_iter().for_each(|key| metadata.push(Field::IdempotencyKey(key)));
+    Ok(NewEvent { topic: topic.into(), payload: Cow::default(), metadata, time: None })
 }
 
 /// The values of a JSON array, or of JSON lines.

@@ -8,14 +8,16 @@ use axum::response::Response;
 use holdline_protocol::batch::{Batch, BatchBuilder, Draft};
 use holdline_protocol::error::{ErrorCode, ProtocolError};
 use holdline_protocol::frame::Receipt;
+use holdline_protocol::json::NewEvent;
 use serde::Serialize;
 
 use super::Visit;
-use super::new_event::{NewEvent, split};
+use super::new_event::{from_query, split};
 use super::refusal::{Refusal, bad_request, json};
 use super::request::{header, log_in, parameters, read_body, unknown_parameter};
 use crate::access::Caller;
 use crate::commit::Sender;
+use crate::statistics::Role;
 
 /// Real ones are UUIDs. In the batch form each event gets a copy.
 const MAX_IDEMPOTENCY_KEY_BYTES: usize = 255;
@@ -39,8 +41,9 @@ pub(super) async fn one(
 ) -> Result<Response, Refusal> {
     let (mut request, body) = request.into_parts();
     let (visit, caller) = log_in(&mut request).await?;
+    visit.take_part(Role::Publisher, &request, &[]);
     let Path(topic) = topic.map_err(|_| ErrorCode::INVALID_TOPIC.because("it is not UTF-8"))?;
-    let event = NewEvent::from_query(&request, topic, idempotency_key(&request)?)?;
+    let event = from_query(&request, topic, idempotency_key(&request)?)?;
     let (mut tab, mut builder) = (caller.payer.tab(), BatchBuilder::default());
     let payload = read_body(body, &caller, &mut tab).await?;
     builder.push(&Draft { payload: &payload, ..event.draft() }, visit.context.feed.now())?;
@@ -59,6 +62,7 @@ pub(super) async fn many(request: Request) -> Result<Response, Refusal> {
     }
     let (mut request, body) = request.into_parts();
     let (visit, caller) = log_in(&mut request).await?;
+    visit.take_part(Role::Publisher, &request, &[]);
     if parameters(&request).next().is_some() {
         return Err(unknown_parameter("none"));
     }
@@ -87,13 +91,13 @@ fn pack(
     let (mut builder, mut batches, mut problems) =
         (BatchBuilder::default(), Vec::new(), Vec::new());
     for (number, text) in (1..).zip(split(body)?) {
-        let event = NewEvent::from_json(text, key.map(|key| format!("{key}#{number}")));
+        let event = NewEvent::from_json(text.0, key.map(|key| format!("{key}#{number}")));
         let event =
             event.map_err(|problem| bad_request(format_args!("event {number}: {problem}")))?;
         if !builder.has_room_for(&event.draft()) {
             batches.extend(builder.finish());
         }
-        problems.push(builder.push(&event.draft(), now).err());
+        problems.push(builder.push(&event.draft(), event.time.unwrap_or(now)).err());
     }
     batches.extend(builder.finish());
     Ok((batches, problems))

@@ -11,6 +11,8 @@ use serde::{Serialize, Serializer};
 
 use crate::memory::Tab;
 
+pub(super) const JSON: &str = "application/json";
+
 /// It is written as `{"code": 306, "error": "…"}`.
 #[derive(Clone)]
 pub(super) struct Refusal(pub ProtocolError);
@@ -51,6 +53,16 @@ impl AsRef<[u8]> for Counted {
 pub(super) fn json(status: StatusCode, value: &impl Serialize, tab: Option<Tab>) -> Response {
     let mut body = serde_json::to_vec(value).expect("answers are plain data");
     body.push(b'\n');
+    respond(status, JSON, body, tab)
+}
+
+/// With a body of this `kind`, and a `tab` as for [`json`].
+pub(super) fn respond(
+    status: StatusCode,
+    kind: &'static str,
+    body: Vec<u8>,
+    tab: Option<Tab>,
+) -> Response {
     let mut response = Response::new(match tab {
         Some(mut tab) => {
             tab.note_progress();
@@ -61,7 +73,9 @@ pub(super) fn json(status: StatusCode, value: &impl Serialize, tab: Option<Tab>)
         None => body.into(),
     });
     *response.status_mut() = status;
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(kind));
+    // It may quote users' text, and a browser must not take it for a page.
+    response.headers_mut().insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
     response
 }
 
@@ -80,19 +94,22 @@ impl IntoResponse for Refusal {
             ErrorCode::FORBIDDEN_ORIGIN
             | ErrorCode::FORBIDDEN_TOPIC
             | ErrorCode::FORBIDDEN_FILTER
+            | ErrorCode::FORBIDDEN_NAME
+            | ErrorCode::FORBIDDEN_REPORT
             | ErrorCode::RESERVED_TOPIC => StatusCode::FORBIDDEN,
+            ErrorCode::NO_SUCH_SUBSCRIPTION | ErrorCode::NO_SUCH_WORKER => StatusCode::NOT_FOUND,
             ErrorCode::EVENT_TOO_LARGE | ErrorCode::FRAME_TOO_LARGE => {
                 StatusCode::PAYLOAD_TOO_LARGE
             }
-            ErrorCode::TOO_MANY_RETAINED => StatusCode::INSUFFICIENT_STORAGE,
+            ErrorCode::TOO_MANY_RETAINED | ErrorCode::NO_ROOM_FOR_LETTER => {
+                StatusCode::INSUFFICIENT_STORAGE
+            }
             ErrorCode::TIMED_OUT => StatusCode::REQUEST_TIMEOUT,
             code if code.is_temporary() => StatusCode::SERVICE_UNAVAILABLE,
             _ => StatusCode::BAD_REQUEST,
         };
         let mut response = json(status, &self, None);
-        // The text may quote the request, and a browser must not take it for a page.
         let headers = [
-            (true, X_CONTENT_TYPE_OPTIONS, "nosniff"),
             (status == StatusCode::UNAUTHORIZED, WWW_AUTHENTICATE, "Bearer"),
             (status == StatusCode::SERVICE_UNAVAILABLE, RETRY_AFTER, "1"),
         ];

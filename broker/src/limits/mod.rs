@@ -189,3 +189,15 @@ pub const MAX_WORKER_ENTRIES: u64 = 100_000;
 
 /// The fencing tokens that each tenure has to itself. Its holder takes the next at each hang.
 pub const TOKENS_PER_TENURE: u64 = 1 << 24;
+
+/// The departures that are kept of clients with a name, and as many of those without.
+pub const MAX_DEPARTURES: usize = 1000;
+
+/// The reports that are made at once. More wait their turn.
+pub const MAX_REPORTS: usize = 2;
+
+/// The names that are listed between two commits, which holds one up for under a millisecond.
+pub const NAMES_PER_TURN: usize = 1024;
+
+/// A committer that has missed its ticks for this long is reported as stuck.
+pub const STUCK_AFTER: Duration = Duration::from_secs(3);

@@ -64,6 +64,8 @@ limits! {
     publisher_ids: usize = 250_000, count(10..=usize::MAX);
     publish_rate: usize = 100_000_000, count(ANY);
     publish_bandwidth: usize = (10 * KIB).saturating_mul(MIB), size(ANY);
+    listed_topics: usize = 250_000, count(0..=100_000_000);
+    linger_after_failure: Duration = Duration::from_secs(10), time(Duration::ZERO..=Duration::from_secs(24 * 3600));
     client_memory: usize = 256 * MIB, size(32 * MIB..=usize::MAX);
 }
 

@@ -106,6 +106,17 @@ impl Log {
         self.started.1 + self.started.0.elapsed().as_millis() as u64
     }
 
+    /// What that said when this run began.
+    pub fn started_at(&self) -> u64 {
+        self.started.1
+    }
+
+    /// About how long ago `seq` was stored, in milliseconds, if it has been.
+    pub fn age_of(&self, seq: u64) -> Option<u64> {
+        let time = self.state.timeline.time_of(seq).filter(|_| seq < self.head())?;
+        Some(self.steady().saturating_sub(time))
+    }
+
     /// Logs the time, if it is more than `step` since that was done.
     pub fn note_time(&mut self, step: Duration) {
         let steady = self.steady();

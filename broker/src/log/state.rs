@@ -97,7 +97,8 @@ impl State {
             }
             Record::Name(id, change) => self.names.apply(id, change, seq, now),
             Record::Horizon(horizon) => {
-                self.timeline.trim(horizon.all_before, seq);
+                let needed = self.names.iter().filter_map(|(_, named)| named.oldest_needed()).min();
+                self.timeline.trim(horizon.all_before, seq, needed.unwrap_or(u64::MAX), now);
                 self.horizon = horizon;
             }
             Record::RetentionResumed => self.is_retention_suspended = false,

@@ -10,6 +10,9 @@ const MIN_BATCH_BYTES: u64 = holdline_journal::storage::BLOCK_BYTES as u64;
 /// A stretch may last this share of its age, which is how late retention may be.
 const AGE_PRECISION: u64 = 64;
 
+/// The same for a backlog that is older than retention, whose age is only shown.
+const PINNED_PRECISION: u64 = 16;
+
 /// The log in stretches, each with its newest time. That holds even if the clock jumps about.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Timeline {
@@ -17,6 +20,8 @@ pub struct Timeline {
     merge_at_length: usize,
     /// The newest time in the stretches that retention has removed.
     newest_trimmed: Option<u64>,
+    /// The first `seq` and the steady time of a few of those, where a backlog still lies.
+    pinned: Vec<(u64, u64)>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -85,9 +90,33 @@ impl Timeline {
         }
     }
 
-    pub fn trim(&mut self, before: u64, head: u64) {
+    /// About when `seq` was stored, on the steady clock; or the oldest time that is known.
+    pub fn time_of(&self, seq: u64) -> Option<u64> {
+        let after = self.stretches.partition_point(|stretch| stretch.first_seq <= seq);
+        let pinned = || {
+            self.pinned[..self.pinned.partition_point(|(first, _)| *first <= seq)]
+                .last()
+                .or(self.pinned.first())
+        };
+        match after.checked_sub(1) {
+            Some(index) => Some(self.stretches[index].oldest_steady),
+            None => pinned()
+                .map(|(_, time)| *time)
+                .or(self.stretches.first().map(|oldest| oldest.oldest_steady)),
+        }
+    }
+
+    /// Removes what lies `before` a `seq`, but for a few times from `oldest_needed` on.
+    pub fn trim(&mut self, before: u64, head: u64, oldest_needed: u64, now: u64) {
         let ends = self.stretches.iter().skip(1).map(|next| next.first_seq).chain([head]);
         let gone = ends.take(self.stretches.len()).take_while(|end| *end <= before).count();
+        self.pinned
+            .extend(self.stretches[..gone].iter().map(|one| (one.first_seq, one.oldest_steady)));
+        self.pinned.dedup_by(|(_, next), (_, kept)| {
+            next.saturating_sub(*kept) <= now.saturating_sub(*next) / PINNED_PRECISION
+        });
+        let unneeded = self.pinned.partition_point(|(first, _)| *first <= oldest_needed);
+        self.pinned.drain(..unneeded.saturating_sub(usize::from(oldest_needed < before)));
         let newest = self.stretches.drain(..gone).map(|stretch| stretch.newest_wall).max();
         self.newest_trimmed = self.newest_trimmed.max(newest);
     }
@@ -107,8 +136,24 @@ mod tests {
             [0, 200, 9_501].map(|time| timeline.stretch_for(time)),
             [Some(1), Some(2), None]
         );
-        timeline.trim(3, 6);
+        timeline.trim(3, 6, u64::MAX, 0);
         assert_eq!([200, 9_001].map(|time| timeline.stretch_for(time)), [Some(1), Some(5)]);
+    }
+
+    #[test]
+    fn a_backlog_keeps_its_age_past_retention_and_no_longer_than_it_is_needed() {
+        let mut timeline = Timeline::default();
+        for second in 1..=10_000 {
+            timeline.note(second, 0, second * 1000, 100);
+            timeline.trim(second.saturating_sub(10), second + 1, 500, second * 1000);
+        }
+        for seq in [500, 5000, 9900, 9995] {
+            let (age, truth) = (10_000_000 - timeline.time_of(seq).unwrap(), (10_000 - seq) * 1000);
+            assert!((truth..=truth + truth / 8).contains(&age), "{age} ms for {truth} ms");
+        }
+        assert!(timeline.pinned.len() < 200);
+        timeline.trim(9990, 10_001, u64::MAX, 10_000_000);
+        assert_eq!(timeline.pinned, []);
     }
 
     #[test]

@@ -57,6 +57,10 @@ impl Space {
         }
     }
 
+    pub fn is_log_lastingly_full(&self) -> bool {
+        self.ticks_at_limit >= TICKS_BEFORE_WARNING
+    }
+
     pub fn note_full(&mut self) {
         self.has_reserve = false;
         self.set_device_full(true);

@@ -1,9 +1,7 @@
 //! A connection for one command.
 
-use std::sync::Arc;
-
 use holdline_protocol::codec::LinkError;
-use holdline_protocol::dead_letter::{DeadLetterCount, original_topic};
+use holdline_protocol::dead_letter::DeadLetterCount;
 use holdline_protocol::error::{ErrorCode, ProtocolError};
 use holdline_protocol::frame::BrokerFrame;
 use holdline_protocol::named::{Command, Letters};
@@ -12,14 +10,14 @@ use holdline_protocol::worker::WorkerListing;
 use tokio::time::timeout;
 
 use super::{Link, Visit, with_progress};
-use crate::access::Account;
+use crate::admin::Admin;
 use crate::commit::{Creation, Instruction, Origin};
 use crate::context::Context;
-use crate::delivery::{Picked, resolve};
+use crate::delivery::resolve;
 use crate::limits::SILENCE_TIMEOUT;
 
-/// About as many small ones as one read of the disk takes.
-const LETTERS_PER_READ: usize = 1024;
+/// Well within a control frame.
+const JSON_PIECE_BYTES: usize = 256 * 1024;
 
 pub(super) async fn serve(
     link: &mut Link,
@@ -36,7 +34,7 @@ pub(super) async fn serve(
 
 async fn carry_out(visit: Visit<'_>, command: Command) -> Result<Vec<BrokerFrame>, ProtocolError> {
     let Visit { context, caller, .. } = visit;
-    let (intake, account) = (&context.intake, caller.account.clone());
+    let (intake, admin) = (&context.intake, Admin { context, caller });
     let workers = |all: Vec<WorkerListing>| {
         all.into_iter().map(|one| BrokerFrame::Worker(one.into())).collect()
     };
@@ -44,7 +42,9 @@ async fn carry_out(visit: Visit<'_>, command: Command) -> Result<Vec<BrokerFrame
         vec![BrokerFrame::Letters(DeadLetterCount { name, count, last_seq: last })]
     };
     let instruction = match command {
-        Command::List => Instruction::List,
+        Command::List => {
+            return Ok(admin.subscriptions().await?.into_iter().map(BrokerFrame::Listed).collect());
+        }
         Command::Create { name, filters, start, idle_expiry, max_backlog } => {
             caller.check_filter_count(filters.len())?;
             let filters = filters.into_iter().map(|text| caller.parse_filter(text));
@@ -69,42 +69,33 @@ async fn carry_out(visit: Visit<'_>, command: Command) -> Result<Vec<BrokerFrame
             context.orders_given.send_replace(());
             return Ok(Vec::new());
         }
-        Command::ListWorkers => {
-            return Ok(workers(intake.list_workers(account, context.presence()).await?));
-        }
+        Command::ListWorkers => return Ok(workers(admin.workers().await?)),
         Command::Order(name, order) => {
-            let changed =
-                intake.order(name.try_into()?, order, caller.clone(), context.presence()).await?;
-            context.orders_given.send_replace(());
-            return Ok(workers(changed));
+            return Ok(workers(admin.order(name.try_into()?, order).await?));
         }
         Command::CountLetters => {
-            return Ok(intake
-                .count_letters(account)
+            return Ok(admin
+                .count_letters()
                 .await?
                 .into_iter()
                 .map(BrokerFrame::Letters)
                 .collect());
         }
         Command::ReadLetters(letters) => {
-            let Some((picked, through)) = read_letters(visit, &letters, false).await? else {
+            let Some((picked, through)) = admin.read_letters(&letters).await? else {
                 return Ok(Vec::new());
             };
             let deliveries =
                 picked.into_iter().map(|one| BrokerFrame::Deliver(one.into_delivery()));
             return Ok(deliveries.chain([BrokerFrame::Reached(through)]).collect());
         }
-        Command::RetryLetters(mut letters) => {
-            let mut count = 0;
-            while let Some((picked, through)) = read_letters(visit, &letters, true).await? {
-                count += intake.retry_letters(letters.name.clone(), picked).await?;
-                letters.first = through + 1;
-            }
-            return Ok(moved(letters, count));
+        Command::RetryLetters(letters) => {
+            return Ok(moved(letters.clone(), admin.retry_letters(letters).await?));
         }
         Command::DiscardLetters(letters) => {
-            return Ok(moved(letters.clone(), intake.discard_letters(letters, account).await?));
+            return Ok(moved(letters.clone(), admin.discard_letters(letters).await?));
         }
+        Command::View(view) => return Ok(in_pieces(&admin.view(view).await?)),
     };
     Ok(intake
         .manage(instruction, caller.clone())
@@ -114,30 +105,14 @@ async fn carry_out(visit: Visit<'_>, command: Command) -> Result<Vec<BrokerFrame
         .collect())
 }
 
-/// Of the first few of `letters`, if there are any, those whose topics the caller may read, and for
-/// a retry their owner too; and the last `seq` that this accounts for.
-async fn read_letters(
-    Visit { context, caller, .. }: Visit<'_>,
-    letters: &Letters,
-    is_retry: bool,
-) -> Result<Option<(Vec<Picked>, u64)>, ProtocolError> {
-    let (seqs, owner) = context
-        .intake
-        .find_letters(letters.clone(), LETTERS_PER_READ, caller.account.clone())
-        .await?;
-    if seqs.is_empty() {
-        return Ok(None);
+fn in_pieces(mut text: &str) -> Vec<BrokerFrame> {
+    let mut pieces = Vec::new();
+    while !text.is_empty() {
+        let piece;
+        (piece, text) = text.split_at(text.floor_char_boundary(JSON_PIECE_BYTES));
+        pieces.push(BrokerFrame::Json(piece.into()));
     }
-    let ((mut picked, accounted), directory) =
-        (context.feed.pick(&seqs).await?, context.door.directory());
-    let owner = owner.filter(|_| is_retry).map(|owner| directory.account(&owner));
-    picked.retain(|letter| {
-        let may_read = |account: &Arc<Account>| {
-            original_topic(&letter.batch).is_some_and(|topic| account.rights().may_read(topic))
-        };
-        may_read(&caller.account) && owner.is_none_or(|owner| owner.is_some_and(may_read))
-    });
-    Ok(Some((picked, seqs[accounted - 1])))
+    pieces
 }
 
 async fn origin(context: &Context, start: Start) -> Result<Origin, ProtocolError> {

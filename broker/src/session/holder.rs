@@ -17,9 +17,11 @@ use super::{Link, Visit, lease_ran_out, out_of_turn};
 use crate::commit::{Application, Grant, HolderRequest, Notice, Origin, Seat};
 use crate::context::Context;
 use crate::limits::UNREAD_REPLY_BYTES;
+use crate::statistics::Activity;
 
 pub(super) struct Holder<'a> {
     context: &'a Context,
+    activity: &'a Activity,
     fence: Fence<'a>,
     pub seat: Seat,
     /// Frames that came before the name was granted.
@@ -30,14 +32,13 @@ pub(super) struct Holder<'a> {
 
 impl<'a> Holder<'a> {
     pub fn apply(
-        Visit { context, caller, dead_after: lease }: Visit<'a>,
+        Visit { context, caller, dead_after: lease, claim }: Visit<'a>,
         hold: Hold,
         origin: Origin,
         marks: Marks,
         filters: Vec<(Filter, Option<u64>)>,
     ) -> Result<Self, LinkError> {
-        let Hold { name, claim, stood_by_at, replies, .. } = hold;
-        let claim = caller.account.own_claim(claim);
+        let Hold { name, stood_by_at, replies, .. } = hold;
         let application = Application {
             caller: caller.clone(),
             name: name.try_into()?,
@@ -52,7 +53,14 @@ impl<'a> Holder<'a> {
         };
         let fence = context.fences.claim(claim)?;
         let seat = context.intake.apply(application);
-        Ok(Self { context, fence, seat, early_frames: VecDeque::new(), sent_through: 0 })
+        Ok(Self {
+            context,
+            activity: &caller.activity,
+            fence,
+            seat,
+            early_frames: VecDeque::new(),
+            sent_through: 0,
+        })
     }
 
     /// Cancel safe.
@@ -100,8 +108,12 @@ impl<'a> Holder<'a> {
                 biased;
                 () = context.stopping.cancelled() => return Err(context.reason_to_stop().into()),
                 notice = self.notice() => match notice? {
-                    Notice::Granted(grant) => return Ok(*grant),
+                    Notice::Granted(grant) => {
+                        self.activity.note_standing_by(false);
+                        return Ok(*grant);
+                    }
                     Notice::StandingBy { last_acked } => {
+                        self.activity.note_standing_by(true);
                         answer = BrokerFrame::StandingBy { last_acked };
                         link.send(answer.clone());
                     }

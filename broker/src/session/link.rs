@@ -12,19 +12,26 @@ use holdline_protocol::meter::Meter;
 
 use crate::limits::UNCOUNTED_BYTES;
 use crate::memory::Tab;
+use crate::statistics::Activity;
 
 type Inner = holdline_protocol::link::Link<ClientFrame, BrokerFrame>;
 
 pub(super) struct Link {
     inner: Inner,
     tab: Tab,
+    activity: Arc<Activity>,
     /// What else the session keeps for as long as it lasts.
     pub carried_bytes: usize,
 }
 
 impl Link {
-    pub fn new(transport: Box<dyn Transport>, meter: Arc<Meter>, tab: Tab) -> Self {
-        Self { inner: Inner::layered(transport, meter), tab, carried_bytes: 0 }
+    pub fn new(
+        transport: Box<dyn Transport>,
+        meter: Arc<Meter>,
+        tab: Tab,
+        activity: Arc<Activity>,
+    ) -> Self {
+        Self { inner: Inner::layered(transport, meter), tab, activity, carried_bytes: 0 }
     }
 
     pub fn limit_frames(&mut self, bytes: usize) {
@@ -66,6 +73,8 @@ impl Link {
             let pumped = self.inner.poll_pump(context, listen)?;
             if pumped == Poll::Ready(Pumped::Drained) && !self.inner.has_partial_frame() {
                 self.tab.note_progress();
+            } else if pumped == Poll::Ready(Pumped::Heard) {
+                self.activity.note_heard();
             }
             self.count()?;
             pumped.map(Ok)

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use holdline_protocol::codec::LinkError;
 use holdline_protocol::error::ErrorCode;
-use holdline_protocol::frame::{BrokerFrame, Claim, ClientFrame, Delay};
+use holdline_protocol::frame::{BrokerFrame, ClientFrame, Delay};
 use holdline_protocol::link::Pumped;
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::{Instant, sleep, timeout};
@@ -16,9 +16,11 @@ use super::{Link, Visit, lease_ran_out, out_of_turn};
 use crate::context::Context;
 use crate::group::{Join, Place, Request, Terms};
 use crate::limits::FETCH_BYTES;
+use crate::statistics::Activity;
 
 struct Session<'a> {
     link: &'a mut Link,
+    activity: &'a Activity,
     place: Place,
     frames: UnboundedReceiver<BrokerFrame>,
     /// The answer to a probe, which also says how far the member has come.
@@ -29,17 +31,22 @@ struct Session<'a> {
 
 pub(super) async fn serve(
     link: &mut Link,
-    Visit { context, caller, .. }: Visit<'_>,
+    Visit { context, caller, claim, .. }: Visit<'_>,
     terms: Terms,
-    claim: Claim,
     join: Join,
 ) -> Result<(), LinkError> {
-    let claim = caller.account.own_claim(claim);
     link.carried_bytes += join.share.memory_bytes();
     let (fence, lease) = (context.fences.claim(claim)?, join.lease);
     let (place, frames) = context.groups.join(terms, claim, join, caller)?;
     let sign_of_life = BrokerFrame::Progress(Delay::SlowSync);
-    let mut session = Session { link, place, frames, sign_of_life, is_reporting: false };
+    let mut session = Session {
+        link,
+        activity: &caller.activity,
+        place,
+        frames,
+        sign_of_life,
+        is_reporting: false,
+    };
     let ended = session.run(context, &fence, lease).await;
     session.place.grace = match &ended {
         Err(LinkError::Protocol(error)) if error.code == ErrorCode::TIMED_OUT => Duration::ZERO,
@@ -110,10 +117,15 @@ impl Session<'_> {
         while let Some(frame) = next {
             match &frame {
                 BrokerFrame::Error(error) => return Err(error.clone().into()),
-                BrokerFrame::StandingBy { .. } => self.sign_of_life = frame.clone(),
+                BrokerFrame::StandingBy { .. } => {
+                    self.activity.note_standing_by(true);
+                    self.sign_of_life = frame.clone()
+                }
                 BrokerFrame::Subscribed(greeting) => {
+                    self.activity.note_standing_by(false);
                     self.sign_of_life = BrokerFrame::Reached(greeting.position.seq)
                 }
+                BrokerFrame::Gap(_) => self.activity.totals.gaps.add(1),
                 BrokerFrame::Acked(_) => self.is_reporting = false,
                 _ => {}
             }

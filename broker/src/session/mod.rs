@@ -15,9 +15,10 @@ use std::time::Duration;
 
 use holdline_protocol::codec::LinkError;
 use holdline_protocol::error::ErrorCode;
-use holdline_protocol::frame::{BrokerFrame, ClientFrame, Delay};
+use holdline_protocol::frame::{BrokerFrame, Claim, ClientFrame, Delay, Subscribe};
 use holdline_protocol::limits::{
-    MAX_CONTROL_BYTES, MAX_DEAD_AFTER_MILLIS, MIN_DEAD_AFTER_MILLIS, PUBLISH_OVERHEAD_BYTES,
+    MAX_CONTROL_BYTES, MAX_DEAD_AFTER_MILLIS, MAX_NAME_BYTES, MIN_DEAD_AFTER_MILLIS,
+    PUBLISH_OVERHEAD_BYTES,
 };
 use holdline_protocol::link::{Pumped, Transport};
 use holdline_protocol::login::{Hello, Welcome};
@@ -29,8 +30,9 @@ pub use self::fence::Fences;
 use self::link::Link;
 use crate::access::Caller;
 use crate::context::Context;
-use crate::door::Guest;
+use crate::door::{Ending, Guest};
 use crate::limits::SILENCE_TIMEOUT;
+use crate::statistics::{Part, Role};
 
 /// How many signs of life fit in a client's `dead_after`, so that a few may come late.
 const PROGRESS_REPORTS: u32 = 5;
@@ -41,18 +43,24 @@ struct Visit<'a> {
     context: &'a Context,
     caller: &'a Caller,
     dead_after: Duration,
+    /// Under the id that the broker knows this user's client by.
+    claim: Claim,
 }
 
 pub async fn run(
     transport: Box<dyn Transport>,
     meter: Arc<Meter>,
+    transport_name: &'static str,
     guest: &Guest,
     context: &Context,
 ) {
-    let mut link = Link::new(transport, meter.clone(), guest.payer.tab());
+    let mut link = Link::new(transport, meter.clone(), guest.payer.tab(), guest.activity.clone());
     let dismissal = &guest.payer.dismissal;
-    let ended = dismissal.ends(pin!(serve(&mut link, &meter, guest, context))).await;
-    match ended.unwrap_or_else(|reason| Err(reason.into())) {
+    let ended =
+        dismissal.ends(pin!(serve(&mut link, &meter, transport_name, guest, context))).await;
+    let ended = ended.unwrap_or_else(|reason| Err(reason.into()));
+    guest.depart(ended.as_ref().map_or_else(Ending::from, |()| Ending::Goodbye));
+    match ended {
         Ok(()) => debug!("closed"),
         Err(LinkError::Protocol(error)) => {
             guest.log_closing(&error);
@@ -65,10 +73,11 @@ pub async fn run(
 async fn serve(
     link: &mut Link,
     meter: &Meter,
+    transport_name: &'static str,
     guest: &Guest,
     context: &Context,
 ) -> Result<(), LinkError> {
-    let (caller, dead_after) = context.unless_stopping(log_in(link, guest)).await??;
+    let (caller, dead_after, claim, label) = context.unless_stopping(log_in(link, guest)).await??;
     meter.allow(Meter::UNLIMITED);
     link.limit_frames(MAX_CONTROL_BYTES);
     let user = caller.account.user().inspect(|user| _ = Span::current().record("user", user));
@@ -77,8 +86,13 @@ async fn serve(
         user: user.map(str::to_owned),
         max_batch_bytes: (caller.limits.frame_size - PUBLISH_OVERHEAD_BYTES) as u32,
     }));
-    let visit = Visit { context, caller: &caller, dead_after };
-    match context.unless_stopping(role_frame(link, dead_after)).await?? {
+    let claim = Claim { client: caller.account.own_id(claim.client), ..claim };
+    let visit = Visit { context, caller: &caller, dead_after, claim };
+    let first = context.unless_stopping(role_frame(link, dead_after)).await??;
+    part_of(&first, visit, &label, transport_name)
+        .into_iter()
+        .for_each(|part| guest.take_part(part));
+    match first {
         ClientFrame::Register(register) => {
             debug!(publisher = ?register.publisher, "a publisher connected");
             link.limit_frames(caller.limits.frame_size);
@@ -90,16 +104,51 @@ async fn serve(
         }
         // Boxed, so that the many idle subscribers do not each carry room for these.
         ClientFrame::Manage(command) => Box::pin(command::serve(link, visit, command)).await,
-        ClientFrame::Supervise(first) => Box::pin(supervisor::serve(link, visit, first)).await,
+        ClientFrame::Supervise(first) => {
+            Box::pin(supervisor::serve(link, visit, label, first)).await
+        }
         _ => Err(out_of_turn("Register, Subscribe, Supervise or Manage")),
     }
 }
 
-/// Also gives the client's `dead_after`.
-async fn log_in(link: &mut Link, guest: &Guest) -> Result<(Caller, Duration), LinkError> {
+/// How the connection is listed, by the frame that gives it its role. A command's is not.
+fn part_of(
+    first: &ClientFrame,
+    visit: Visit<'_>,
+    label: &str,
+    transport: &'static str,
+) -> Option<Part> {
+    let part = |role| Part {
+        claim: Some(visit.claim),
+        lease: Some(visit.dead_after),
+        ..Part::new(role, label, transport)
+    };
+    match first {
+        ClientFrame::Register(_) => Some(Part { lease: None, ..part(Role::Publisher) }),
+        ClientFrame::Subscribe(Subscribe { filters, hold, .. }) => {
+            let is_member = hold.as_ref().is_some_and(|hold| hold.share.is_some());
+            let (name, filters) = (
+                hold.as_ref().map(|hold| &*hold.name),
+                filters.iter().map(|(filter, _)| &**filter),
+            );
+            Some(
+                part(if is_member { Role::Member } else { Role::Subscriber })
+                    .subscribing(name, filters),
+            )
+        }
+        ClientFrame::Supervise(_) => Some(part(Role::Supervisor)),
+        _ => None,
+    }
+}
+
+/// Also gives the client's `dead_after`, claim and label.
+async fn log_in(
+    link: &mut Link,
+    guest: &Guest,
+) -> Result<(Caller, Duration, Claim, String), LinkError> {
     // The door times strangers, but an HTTP request may have logged this connection in before.
     let hello = timeout(guest.door.limits.login_timeout, link.receive_first()).await;
-    let ClientFrame::Hello(Hello { dead_after_millis, token }) =
+    let ClientFrame::Hello(Hello { dead_after_millis, token, claim, label }) =
         hello.map_err(|_| unfinished_handshake())??
     else {
         return Err(out_of_turn("Hello"));
@@ -108,7 +157,12 @@ async fn log_in(link: &mut Link, guest: &Guest) -> Result<(Caller, Duration), Li
         let detail = format_args!("dead_after of {dead_after_millis} ms is out of range");
         return Err(ErrorCode::MALFORMED_FRAME.because(detail).into());
     }
-    Ok((guest.log_in(token.as_ref()).await?, Duration::from_millis(dead_after_millis.into())))
+    if !(1..=MAX_NAME_BYTES).contains(&label.len()) {
+        let detail = format_args!("a label has 1 to {MAX_NAME_BYTES} bytes");
+        return Err(ErrorCode::MALFORMED_FRAME.because(detail).into());
+    }
+    let dead_after = Duration::from_millis(dead_after_millis.into());
+    Ok((guest.log_in(token.as_ref()).await?, dead_after, claim, label))
 }
 
 /// A long list of filters may take a slow link longer than `dead_after`, so its arrival is

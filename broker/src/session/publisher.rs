@@ -22,10 +22,10 @@ const REST_AFTER: Duration = Duration::from_secs(1);
 
 pub(super) async fn serve(
     link: &mut Link,
-    Visit { context, caller, dead_after }: Visit<'_>,
+    Visit { context, caller, dead_after, claim }: Visit<'_>,
     register: Register,
 ) -> Result<(), LinkError> {
-    let fence = context.fences.claim(caller.account.own_claim(register.claim))?;
+    let fence = context.fences.claim(claim)?;
     let (lane, mut outcomes) = Lane::open(Sender::new(&context.intake, caller.clone()), register);
     // Requests that have no outcome yet.
     let mut owed = 1;

@@ -38,7 +38,7 @@ pub(super) async fn serve(
     visit: Visit<'_>,
     subscribe: Subscribe,
 ) -> Result<(), LinkError> {
-    let Visit { context, caller, dead_after } = visit;
+    let Visit { context, caller, dead_after, .. } = visit;
     let Subscribe { start, filters, credit, marks, hold } = subscribe;
     caller.check_filter_count(filters.len())?;
     let filters = filters.into_iter().map(|(text, since)| Ok((caller.parse_filter(text)?, since)));
@@ -49,7 +49,7 @@ pub(super) async fn serve(
         with_progress(link, dead_after, resolve(&context.feed, &context.intake, start)).await??;
     let mut holder = None;
     let (subscription, subscribed) = match hold {
-        Some(Hold { name, claim, replies, share: Some(share), .. }) => {
+        Some(Hold { name, replies, share: Some(share), .. }) => {
             let filters = filters.into_iter().map(|(filter, _)| filter).collect();
             let terms = Terms {
                 name: name.try_into()?,
@@ -57,8 +57,10 @@ pub(super) async fn serve(
                 replies,
                 user: caller.account.name.clone(),
             };
-            let join = Join { lease: dead_after, origin, membership: marks.tenure, share };
-            return Box::pin(member::serve(link, visit, terms, claim, join)).await;
+            let activity = caller.activity.clone();
+            let join =
+                Join { lease: dead_after, origin, membership: marks.tenure, share, activity };
+            return Box::pin(member::serve(link, visit, terms, join)).await;
         }
         Some(hold) => {
             let holder = holder.insert(Holder::apply(visit, hold, origin, marks, filters)?);
@@ -154,7 +156,7 @@ impl Session<'_> {
     async fn handle(
         &mut self,
         frame: ClientFrame,
-        Visit { context, caller, dead_after }: Visit<'_>,
+        Visit { context, caller, dead_after, .. }: Visit<'_>,
     ) -> Result<(), LinkError> {
         match (frame, &self.holder) {
             (ClientFrame::Credit(bytes), _) => {

@@ -9,7 +9,7 @@ use holdline_protocol::frame::{BrokerFrame, ClientFrame};
 use holdline_protocol::limits::{MAX_ERROR_BYTES, MAX_NAME_BYTES, MAX_SUPERVISED_WORKERS};
 use holdline_protocol::link::Pumped;
 use holdline_protocol::named::Name;
-use holdline_protocol::worker::{Briefing, Supervise};
+use holdline_protocol::worker::{Briefing, WorkerStatus};
 use tokio::time::{Instant, sleep};
 
 use super::{Link, Visit, lease_ran_out, out_of_turn, with_progress};
@@ -21,12 +21,11 @@ type Briefed = BTreeMap<Name, Option<Briefing>>;
 pub(super) async fn serve(
     link: &mut Link,
     visit: Visit<'_>,
-    first: Supervise,
+    process: String,
+    first: Vec<(Name, WorkerStatus)>,
 ) -> Result<(), LinkError> {
-    let Visit { context, caller, dead_after } = visit;
-    let claim = caller.account.own_claim(first.claim);
+    let Visit { context, dead_after, claim, .. } = visit;
     let fence = context.fences.claim(claim)?;
-    let quiet = Supervise { claim, process: first.process.clone(), statuses: Vec::new() };
     let (mut orders, mut briefed) = (context.orders_given.subscribe(), Briefed::new());
     let (mut lease, mut next) = (pin!(sleep(dead_after)), Some(ClientFrame::Supervise(first)));
     loop {
@@ -35,8 +34,8 @@ pub(super) async fn serve(
             next = link.try_receive()?;
         }
         match next.take() {
-            Some(ClientFrame::Supervise(Supervise { statuses, .. })) => {
-                brief(link, visit, Supervise { statuses, ..quiet.clone() }, &mut briefed).await?;
+            Some(ClientFrame::Supervise(statuses)) => {
+                brief(link, visit, &process, statuses, &mut briefed).await?;
                 link.send(BrokerFrame::Done);
                 lease.as_mut().reset(Instant::now() + dead_after);
                 continue;
@@ -54,29 +53,31 @@ pub(super) async fn serve(
                 }
             }
             () = &mut lease => return Err(lease_ran_out()),
-            Ok(()) = orders.changed(), if may_answer => brief(link, visit, quiet.clone(), &mut briefed).await?,
+            Ok(()) = orders.changed(), if may_answer => brief(link, visit, &process, Vec::new(), &mut briefed).await?,
         }
     }
 }
 
 async fn brief(
     link: &mut Link,
-    Visit { context, caller, dead_after }: Visit<'_>,
-    supervise: Supervise,
+    Visit { context, caller, dead_after, claim }: Visit<'_>,
+    process: &str,
+    statuses: Vec<(Name, WorkerStatus)>,
     briefed: &mut Briefed,
 ) -> Result<(), LinkError> {
-    for (name, status) in &supervise.statuses {
+    for (name, status) in &statuses {
         briefed.entry(name.clone()).or_default();
         let error_bytes = status.last_error.as_ref().map_or(0, |(error, _)| error.len());
-        if error_bytes > MAX_ERROR_BYTES || supervise.process.len() > MAX_NAME_BYTES {
-            return Err(ErrorCode::MALFORMED_FRAME.because("a text in it is too long").into());
+        if error_bytes > MAX_ERROR_BYTES {
+            return Err(ErrorCode::MALFORMED_FRAME.because("a worker's error is too long").into());
         }
     }
-    if briefed.len().max(supervise.statuses.len()) > MAX_SUPERVISED_WORKERS {
+    if briefed.len().max(statuses.len()) > MAX_SUPERVISED_WORKERS {
         return Err(ErrorCode::TOO_MANY_WORKERS.because("under one supervisor").into());
     }
     let stored = context.intake.supervise(
-        supervise,
+        (claim.client, process.to_owned()),
+        statuses,
         briefed.keys().cloned().collect(),
         caller.clone(),
         context.presence(),

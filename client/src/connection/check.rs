@@ -6,12 +6,11 @@ use std::time::Duration;
 
 use holdline_protocol::address::Address;
 use holdline_protocol::codec::LinkError;
-use holdline_protocol::frame::{BrokerFrame, ClientFrame};
-use holdline_protocol::login::Hello;
+use holdline_protocol::frame::{BrokerFrame, Claim};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::dialer::explain;
-use super::{Connection, Dialer, Fault, MAX_PATIENCE};
+use super::{Connection, Dialer, Fault, MAX_PATIENCE, Step};
 
 pub(super) async fn resolve(
     dialer: &Dialer,
@@ -27,12 +26,14 @@ pub(super) async fn resolve(
     }
 }
 
+/// `begin` hears of each step after the socket has opened.
 pub(super) async fn dial(
     dialer: &Dialer,
     address: &Address,
     socket: SocketAddr,
-    dead_after: Duration,
+    (claim, dead_after): (Claim, Duration),
     deadline: Instant,
+    mut begin: impl FnMut(Step),
 ) -> Result<Connection, Fault> {
     let token = timeout_at(deadline, dialer.token(address, socket)).await;
     let token = token.map_err(|_| Fault::TimedOut("reading the token"))??;
@@ -41,9 +42,10 @@ pub(super) async fn dial(
 
     // An open port is no proof of a broker.
     let handshake = async {
-        let mut link = dialer.add_layers(transport, address).await?;
-        let (asked, dead_after_millis) = (Instant::now(), dead_after.as_millis() as u32);
-        link.send(ClientFrame::Hello(Hello { dead_after_millis, token }));
+        let mut link = dialer.add_layers(transport, address, &mut begin).await?;
+        begin(Step::Handshake);
+        let asked = Instant::now();
+        link.send(dialer.hello(token, claim, dead_after));
         Ok((link.receive().await?, link, asked))
     };
     let shaken = timeout_at(deadline, handshake).await;

@@ -9,7 +9,7 @@ use tracing::{debug, info, warn};
 
 use super::backoff::Backoff;
 use super::search::Search;
-use super::{BrokerClock, Connection, ConnectionState, Dialer, Fault, StateWatcher, Timing};
+use super::{BrokerClock, Connection, ConnectionState, Dialer, Fault, Ping, StateWatcher, Timing};
 
 /// The client has stopped for good. Its state says why.
 pub(crate) struct Stopped;
@@ -60,9 +60,16 @@ impl Connector {
         self.outlasts_strangers = true;
     }
 
-    /// Names the latest connection.
-    pub fn claim(&self) -> Claim {
-        self.claim
+    /// Whether the latest connection is not the first.
+    pub fn has_reconnected(&self) -> bool {
+        self.claim.connection > 1
+    }
+
+    /// Runs the connect check once on each address, all at the same time.
+    pub async fn ping(&self) -> Vec<Ping> {
+        let each =
+            self.addresses.iter().map(|address| Ping::run(&self.dialer, address, self.timing));
+        futures_util::future::join_all(each).await
     }
 
     /// Checks until a broker answers.
@@ -72,12 +79,13 @@ impl Connector {
         if self.claim.connection > 0 {
             first_round += self.backoff.next_pause(first_round);
         }
-        let mut search = Search::new(&dialer, &addresses, self.timing, first_round);
+        let claim = Claim { connection: self.claim.connection + 1, ..self.claim };
+        let mut search = Search::new(&dialer, &addresses, self.timing, claim, first_round);
         loop {
             if let Some(mut connection) = search.advance(&mut self.backoff).await {
                 let winner = addresses.iter().position(|address| *address == connection.address);
                 self.addresses.rotate_left(winner.unwrap_or(0));
-                self.claim.connection += 1;
+                self.claim = claim;
                 self.clock.iter().for_each(|clock| connection.keep_time(clock.clone()));
                 return Ok(connection);
             }

@@ -2,23 +2,35 @@
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use holdline_journal::storage::run_work;
 use holdline_protocol::address::Address;
 use holdline_protocol::codec::LinkError;
+use holdline_protocol::frame::{Claim, ClientFrame};
+use holdline_protocol::limits::MAX_NAME_BYTES;
 use holdline_protocol::link::Transport;
-use holdline_protocol::login::Token;
+use holdline_protocol::login::{Hello, Token};
 use holdline_protocol::meter::Meter;
 
 use super::credentials::unusable;
-use super::{Credentials, Link, Network};
+use super::{Credentials, Link, Network, Step};
 use crate::Error;
 
 #[derive(Clone)]
 pub(crate) struct Dialer {
     pub network: Arc<dyn Network>,
     pub credentials: Credentials,
+    pub label: Arc<str>,
+}
+
+/// `PROGRAM@HOST:PID`.
+pub(crate) fn usual_label() -> Arc<str> {
+    let program = PathBuf::from(std::env::args_os().next().unwrap_or_default());
+    let (program, host) = (program.file_stem().unwrap_or_default(), gethostname::gethostname());
+    format!("{}@{}:{}", program.display(), host.display(), std::process::id()).into()
 }
 
 /// Refuses an address that this build cannot reach.
@@ -72,18 +84,27 @@ impl Dialer {
         }
     }
 
+    /// The first frame.
+    pub fn hello(&self, token: Option<Token>, claim: Claim, dead_after: Duration) -> ClientFrame {
+        let label = self.label[..self.label.floor_char_boundary(MAX_NAME_BYTES)].to_owned();
+        let dead_after_millis = dead_after.as_millis() as u32;
+        ClientFrame::Hello(Hello { dead_after_millis, token, claim, label })
+    }
+
     /// Does the handshakes of TLS and WebSocket.
     #[cfg_attr(not(any(feature = "tls", feature = "websocket")), expect(unused))]
     pub async fn add_layers(
         &self,
         transport: Box<dyn Transport>,
         address: &Address,
+        begin: &mut impl FnMut(Step),
     ) -> Result<Link, LinkError> {
         let (mut transport, meter) = Meter::attach(transport);
         #[cfg(feature = "tls")]
         if let Address::Host(endpoint) = address
             && endpoint.scheme.is_tls
         {
+            begin(Step::Tls);
             let credentials = self.credentials.clone();
             let settings = run_work(true, move || credentials.current_tls()).await?;
             transport =
@@ -93,6 +114,7 @@ impl Dialer {
         if let Address::Host(endpoint) = address
             && endpoint.scheme.is_web
         {
+            begin(Step::WebSocket);
             transport = holdline_transport::websocket::connect(transport, endpoint).await?;
         }
         Ok(Link::layered(transport, meter))

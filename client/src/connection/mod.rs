@@ -7,6 +7,7 @@ mod connector;
 mod credentials;
 mod dialer;
 mod network;
+mod ping;
 mod search;
 mod state;
 
@@ -24,8 +25,9 @@ use tokio::time::{Instant, Sleep};
 pub(crate) use self::clock::BrokerClock;
 pub(crate) use self::connector::{Connector, Role, Stopped};
 pub use self::credentials::Credentials;
-pub(crate) use self::dialer::{Dialer, check_support};
+pub(crate) use self::dialer::{Dialer, check_support, usual_label};
 pub use self::network::{InProcess, Network, SystemNetwork};
+pub use self::ping::{Ping, Step};
 pub use self::state::{ConnectionState, StateWatcher};
 
 type Link = holdline_protocol::link::Link<BrokerFrame, ClientFrame>;

@@ -7,6 +7,7 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use holdline_protocol::address::Address;
+use holdline_protocol::frame::Claim;
 use tokio::time::{Instant, sleep_until};
 
 use super::backoff::Backoff;
@@ -48,6 +49,8 @@ pub(super) struct Search<'a> {
     timing: Timing,
     /// The limit of a lone attempt, which grows while attempts run out of time.
     patience: Duration,
+    /// For the connection that wins. The others are dropped before they take a role.
+    claim: Claim,
     running: FuturesUnordered<BoxFuture<'a, News>>,
     attempts: Vec<Attempt>,
     /// Dials that wait for their turn, each with the time that its name took to resolve.
@@ -63,12 +66,14 @@ impl<'a> Search<'a> {
         dialer: &'a Dialer,
         addresses: &'a [Address],
         timing: Timing,
+        claim: Claim,
         first_round: Instant,
     ) -> Self {
         Self {
             dialer,
             addresses,
             timing,
+            claim,
             patience: timing.connect_timeout,
             running: FuturesUnordered::new(),
             attempts: Vec::new(),
@@ -184,12 +189,13 @@ impl<'a> Search<'a> {
         self.attempts.push(attempt);
 
         let (dialer, address) = (self.dialer, &self.addresses[target.address]);
-        let deadline = attempt.began + limit.saturating_sub(spent);
+        let (deadline, terms) =
+            (attempt.began + limit.saturating_sub(spent), (self.claim, dead_after));
         self.running.push(Box::pin(async move {
             match target.socket {
                 None => (check::resolve(dialer, address, deadline).await)
                     .map(|sockets| News::Resolved(attempt, sockets)),
-                Some(socket) => (check::dial(dialer, address, socket, dead_after, deadline).await)
+                Some(socket) => (check::dial(dialer, address, socket, terms, deadline, drop).await)
                     .map(|connection| News::Connected(connection.into())),
             }
             .unwrap_or_else(|fault| News::Failed(attempt, fault))

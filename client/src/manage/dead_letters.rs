@@ -9,6 +9,7 @@ use holdline_protocol::dead_letter::{
 use holdline_protocol::frame::BrokerFrame;
 use holdline_protocol::named::{Command, Letters};
 use holdline_protocol::position::Epoch;
+use serde::{Serialize, Serializer};
 use tokio::time::Instant;
 
 use super::{parse_name, unexpected};
@@ -95,6 +96,13 @@ impl DeadLetter {
 
     fn added(&self, header: &str) -> &str {
         self.0.header(header).unwrap_or_default()
+    }
+}
+
+/// In the form of `holdline dead-letters list NAME --json`.
+impl Serialize for DeadLetter {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.0.as_json_letter().serialize(serializer)
     }
 }
 

@@ -1,6 +1,7 @@
 //! Commands to a broker. Each makes its own connection.
 
 mod dead_letters;
+mod monitor;
 mod subscriptions;
 mod workers;
 
@@ -10,6 +11,7 @@ use holdline_protocol::named::{Command, Name};
 use holdline_protocol::topic::Filter;
 
 pub use self::dead_letters::{DeadLetter, DeadLetters};
+pub use self::monitor::Monitor;
 pub use self::subscriptions::{NewSubscription, Subscriptions};
 pub use self::workers::Workers;
 use crate::connection::{Connection, Fault};
@@ -26,7 +28,7 @@ impl<Role> Builder<Role> {
         let answered = async {
             loop {
                 let mut connection = connector.connect().await.ok()?;
-                let is_retry = connector.claim().connection > 1;
+                let is_retry = connector.has_reconnected();
                 match ask(&mut connection, command.clone()).await {
                     Ok(answer) => return Some(answer),
                     // The earlier attempt may have been what removed it.

@@ -118,7 +118,6 @@ impl Driver {
             Stage::Registering { .. } | Stage::Sending { .. } if stage.awaits_answer() => stage,
             _ => {
                 connection.link.send(ClientFrame::Register(Register {
-                    claim: self.connector.claim(),
                     publisher: head.publisher,
                     settled,
                     sent: window.possibly_sent(),

@@ -5,6 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use holdline_protocol::batch::{Draft, Field, MetadataBuilder, Request};
 use holdline_protocol::error::ErrorCode;
+use holdline_protocol::json::NewEvent;
 use holdline_protocol::topic::Topic;
 use serde::Serialize;
 
@@ -23,12 +24,19 @@ pub struct Message {
     topic: String,
     payload: Bytes,
     metadata: MetadataBuilder,
+    /// In place of the time at which it is published.
+    pub(super) time: Option<u64>,
 }
 
 impl Message {
     /// An event with no key or headers yet.
     pub fn new(topic: impl Into<String>, payload: impl Into<Bytes>) -> Self {
-        Self { topic: topic.into(), payload: payload.into(), metadata: MetadataBuilder::default() }
+        Self {
+            topic: topic.into(),
+            payload: payload.into(),
+            metadata: MetadataBuilder::default(),
+            time: None,
+        }
     }
 
     /// An event whose payload is `value` as JSON.
@@ -37,6 +45,14 @@ impl Message {
         value: &(impl Serialize + ?Sized),
     ) -> Result<Self, Error> {
         Ok(Self::new(topic, serde_json::to_vec(value).map_err(Error::Json)?))
+    }
+
+    /// The event that `text` describes, in the form of `holdline sub --json`. It keeps its
+    /// `published_at`, from which its expiry counts.
+    pub fn from_json_event(text: &str) -> Result<Self, Error> {
+        let NewEvent { topic, payload, metadata, time } =
+            NewEvent::from_json(text, None).map_err(Error::Json)?;
+        Ok(Self { topic: topic.into(), payload: payload.into_owned().into(), metadata, time })
     }
 
     /// Says what the event is about, such as one customer or one device.
@@ -71,6 +87,11 @@ impl Message {
     pub fn idempotency_key(mut self, key: impl AsRef<str>) -> Self {
         self.metadata.push(Field::IdempotencyKey(key.as_ref()));
         self
+    }
+
+    /// Replaces the topic.
+    pub fn set_topic(&mut self, topic: &str) {
+        topic.clone_into(&mut self.topic);
     }
 
     /// Replaces the payload, so that one message can serve many events.

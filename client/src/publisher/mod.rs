@@ -79,13 +79,13 @@ impl Publisher {
         topic: impl AsRef<str>,
         payload: impl AsRef<[u8]>,
     ) -> Result<Option<u64>, Error> {
-        self.publish_draft(plain(topic.as_ref(), payload.as_ref())).await
+        self.publish_draft(plain(topic.as_ref(), payload.as_ref()), None).await
     }
 
     /// [`publish`](Self::publish) for an event with a key or headers; its cancel safety is the
     /// same.
     pub async fn publish_message(&self, message: &Message) -> Result<Option<u64>, Error> {
-        self.publish_draft(message.draft()).await
+        self.publish_draft(message.draft(), message.time).await
     }
 
     /// [`publish`](Self::publish) with `value` as JSON; its cancel safety is the same.
@@ -107,12 +107,12 @@ impl Publisher {
         topic: impl AsRef<str>,
         payload: impl AsRef<[u8]>,
     ) -> Result<(), Error> {
-        self.take(plain(topic.as_ref(), payload.as_ref()), None, self.deadline()).await
+        self.take(plain(topic.as_ref(), payload.as_ref()), None, None, self.deadline()).await
     }
 
     /// [`enqueue`](Self::enqueue) for an event with a key or headers. Cancel safe.
     pub async fn enqueue_message(&self, message: &Message) -> Result<(), Error> {
-        self.take(message.draft(), None, self.deadline()).await
+        self.take(message.draft(), message.time, None, self.deadline()).await
     }
 
     /// [`enqueue`](Self::enqueue) with `value` as JSON. Cancel safe.
@@ -218,10 +218,14 @@ impl Publisher {
         Deadline::after(self.timeout)
     }
 
-    async fn publish_draft(&self, event: Draft<'_>) -> Result<Option<u64>, Error> {
+    async fn publish_draft(
+        &self,
+        event: Draft<'_>,
+        time: Option<u64>,
+    ) -> Result<Option<u64>, Error> {
         let deadline = self.deadline();
         let (waiter, mut answer) = oneshot::channel();
-        self.take(event, Some(waiter), deadline).await?;
+        self.take(event, time, Some(waiter), deadline).await?;
         let answered = deadline.run(&mut answer).await;
         // Answers are sent under this lock, so one that came just now is not missed.
         let locked = self.handle.shared.lock();
@@ -239,6 +243,7 @@ impl Publisher {
     async fn take(
         &self,
         event: Draft<'_>,
+        time: Option<u64>,
         mut waiter: Option<Waiter>,
         deadline: Deadline,
     ) -> Result<(), Error> {
@@ -248,14 +253,14 @@ impl Publisher {
             tokio::task::coop::consume_budget().await;
         }
         loop {
-            let now = shared.now();
+            let time = time.unwrap_or_else(|| shared.now());
             let offer = {
                 let mut locked = shared.lock();
                 if locked.is_closed {
                     return Err(self.why_closed(&locked));
                 }
                 let offer =
-                    locked.buffer.offer(&event, now, &mut waiter).map_err(Error::refused)?;
+                    locked.buffer.offer(&event, time, &mut waiter).map_err(Error::refused)?;
                 locked.taken += u64::from(matches!(offer, Offer::Taken { .. }));
                 offer
             };

@@ -83,7 +83,7 @@ impl Driver {
 
     async fn converse(&mut self, connection: &mut Connection) -> Result<(), Fault> {
         let mut asked = self.inbox.begin_connection();
-        connection.link.send(self.inbox.wanted.subscribe(self.connector.claim(), None));
+        connection.link.send(self.inbox.wanted.subscribe(None));
         let mut probe_due = pin!(sleep(self.probe_interval));
         let mut is_releasing = false;
         loop {

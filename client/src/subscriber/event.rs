@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use holdline_protocol::batch::Metadata;
-use holdline_protocol::json::JsonEvent;
+use holdline_protocol::json::{JsonEvent, JsonLetter};
 use holdline_protocol::position::{Position, UnixMillis};
 use serde::{Deserialize, Serialize, Serializer};
 
@@ -46,6 +46,11 @@ impl Event {
     #[inline]
     pub(crate) fn view(&self) -> Self {
         Self { card: self.card.clone(), hangs_before: self.hangs_before, is_owed: false.into() }
+    }
+
+    pub(crate) fn as_json_letter(&self) -> JsonLetter<'_> {
+        let Card { delivered, slot, .. } = &self.card;
+        JsonLetter::new(&delivered.batch, slot, self.seq(), delivered.stored_at)
     }
 
     fn metadata(&self) -> Metadata<'_> {

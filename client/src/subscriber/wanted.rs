@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use holdline_protocol::frame::{Claim, ClientFrame, Hold, Marks, Subscribe};
+use holdline_protocol::frame::{ClientFrame, Hold, Marks, Subscribe};
 use holdline_protocol::group::Share;
 use holdline_protocol::named::Name;
 use holdline_protocol::position::Start;
@@ -35,7 +35,7 @@ pub(super) struct Wanted {
 
 impl Wanted {
     /// `share` is for a member of a group.
-    pub fn subscribe(&mut self, claim: Claim, share: Option<Share>) -> ClientFrame {
+    pub fn subscribe(&mut self, share: Option<Share>) -> ClientFrame {
         self.debt = (-self.credit).max(0) as u32;
         let stood_by_at = self.stood_by_at;
         ClientFrame::Subscribe(Subscribe {
@@ -49,7 +49,6 @@ impl Wanted {
             marks: self.marks,
             hold: self.name.as_ref().map(|name| Hold {
                 name: name.as_str().into(),
-                claim,
                 stood_by_at,
                 replies: self.replies,
                 share,

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use holdline_protocol::frame::{BrokerFrame, ClientFrame};
-use holdline_protocol::limits::MAX_NAME_BYTES;
-use holdline_protocol::worker::{Briefing, Supervise, WorkerStatus};
+use holdline_protocol::named::Name;
+use holdline_protocol::worker::{Briefing, WorkerStatus};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
@@ -28,7 +28,6 @@ pub(super) struct Control {
     arrivals: mpsc::UnboundedReceiver<Arc<Worker>>,
     /// Each with the status that this connection last carried.
     workers: Vec<(Arc<Worker>, Option<WorkerStatus>)>,
-    process: String,
     /// Every worker has stopped, so the next report is the last.
     finishing: CancellationToken,
 }
@@ -39,17 +38,7 @@ impl Control {
         connector: Connector,
         arrivals: mpsc::UnboundedReceiver<Arc<Worker>>,
     ) -> Self {
-        let mut process =
-            format!("{}:{}", gethostname::gethostname().display(), std::process::id());
-        process.truncate(process.floor_char_boundary(MAX_NAME_BYTES));
-        Self {
-            hub,
-            connector,
-            arrivals,
-            workers: Vec::new(),
-            process,
-            finishing: CancellationToken::new(),
-        }
+        Self { hub, connector, arrivals, workers: Vec::new(), finishing: CancellationToken::new() }
     }
 
     /// Ends after the shutdown, with whatever that left undone.
@@ -126,7 +115,7 @@ impl Control {
         }
     }
 
-    fn report(&mut self) -> Supervise {
+    fn report(&mut self) -> Vec<(Name, WorkerStatus)> {
         while let Ok(worker) = self.arrivals.try_recv() {
             self.workers.push((worker, None));
         }
@@ -136,11 +125,7 @@ impl Control {
             (sent.replace(status.clone()).as_ref() != Some(&status))
                 .then(|| (worker.plan.name.clone(), status))
         });
-        Supervise {
-            claim: self.connector.claim(),
-            process: self.process.clone(),
-            statuses: changed.collect(),
-        }
+        changed.collect()
     }
 
     fn pass_on(&self, briefing: Briefing) {

@@ -106,6 +106,9 @@ pub async fn run(seed: u64, sabotage: Sabotage) -> History {
     stage.world.history.take()
 }
 
+/// The usual one has a process id, whose length would change a run.
+const LABEL: &str = "simulated";
+
 impl Stage {
     fn host(&mut self, dead: CancellationToken) -> Arc<Host> {
         Arc::new(Host { switch: self.switch.clone(), dead, dies_silently: self.random.bool() })
@@ -113,7 +116,8 @@ impl Stage {
 
     async fn set_up(&mut self, is_tight: bool) -> Result<(), Error> {
         self.start_broker().await;
-        let subscriptions = Subscriptions::new(URL).network(self.host(CancellationToken::new()));
+        let subscriptions =
+            Subscriptions::new(URL).label(LABEL).network(self.host(CancellationToken::new()));
         for name in ["audit", "workers", "results", GROUP] {
             subscriptions.create(NewSubscription::new(name).filter(EVENTS)).await?;
         }
@@ -155,9 +159,12 @@ impl Stage {
         let (host, world, random) =
             (self.host(dead.clone()), self.world.clone(), self.random.fork());
         let dead_after = millis(self.random.u64(500..5000));
-        let publisher =
-            Publisher::builder(URL).network(host.clone()).dead_after(dead_after).clock(clock);
-        let subscriber = Subscriber::builder(URL).network(host).dead_after(dead_after);
+        let publisher = Publisher::builder(URL)
+            .label(LABEL)
+            .network(host.clone())
+            .dead_after(dead_after)
+            .clock(clock);
+        let subscriber = Subscriber::builder(URL).label(LABEL).network(host).dead_after(dead_after);
         let outbox_disk = Arc::new(self.outbox_disk.clone());
         let task = spawn_local(async move {
             let own = world.clone();
@@ -299,9 +306,15 @@ impl Stage {
         }
 
         let host = self.host(CancellationToken::new());
-        let last = Publisher::builder(URL).network(host.clone()).clock(clock).connect().await?;
+        let last = Publisher::builder(URL)
+            .label(LABEL)
+            .network(host.clone())
+            .clock(clock)
+            .connect()
+            .await?;
         let end = last.publish("events/even/end", [9, 4, 0, 0, 0]).await?;
         let mut audit = Subscriber::builder(URL)
+            .label(LABEL)
             .network(host.clone())
             .filter(EVENTS)
             .name("audit")
@@ -323,6 +336,7 @@ impl Stage {
             }
         }
         let oldest = Subscriber::builder(URL)
+            .label(LABEL)
             .network(host.clone())
             .from(Start::Beginning)
             .start()?
@@ -331,7 +345,7 @@ impl Stage {
         self.world.history.borrow_mut().removed_through = oldest.seq;
 
         // Every acknowledgement reaches the broker, and none is forgotten.
-        let subscriptions = Subscriptions::new(URL).network(host.clone());
+        let subscriptions = Subscriptions::new(URL).label(LABEL).network(host.clone());
         let has_backlog = async || {
             Ok::<_, Error>(subscriptions.list().await?.iter().any(|one| one.backlog_events > 0))
         };
@@ -345,7 +359,8 @@ impl Stage {
         if has_backlog().await? {
             self.world.surprise("acknowledgements were forgotten");
         }
-        let letters = DeadLetters::new(URL).network(host).list(GROUP, .., usize::MAX).await?;
+        let letters =
+            DeadLetters::new(URL).label(LABEL).network(host).list(GROUP, .., usize::MAX).await?;
         self.world.history.borrow_mut().letters =
             letters.iter().map(|one| one.original_seq()).collect();
         Ok(())

@@ -1,7 +1,7 @@
 //! A client that breaks the protocol gets a clear error, and harms no one else.
 
 use holdline_client::{ErrorCode, Start};
-use holdline_protocol::frame::{Claim, ClientFrame, Hold, Id, Subscribe};
+use holdline_protocol::frame::{ClientFrame, Hold, Id, Subscribe};
 use holdline_protocol::group::{Ranges, Share};
 use holdline_tests::embedded::Embedded;
 use holdline_tests::numbers::{TOPIC, expect_no_more, next};
@@ -9,7 +9,7 @@ use holdline_tests::raw::{self, hello, publish, register, stream_of};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 fn as_publisher(frame: ClientFrame) -> Vec<u8> {
-    stream_of([hello(300), register(Id::random(), 1), frame])
+    stream_of([hello(300), register(Id::random()), frame])
 }
 
 fn subscribe(filters: impl IntoIterator<Item = String>) -> ClientFrame {
@@ -101,10 +101,8 @@ async fn mangled_conversations_never_panic_the_broker_or_poison_the_log() {
         let id = Id(random.u128(..).to_le_bytes());
         let start =
             [Start::Beginning, Start::Seq(u64::MAX), Start::UnixMillis(1)][random.usize(..3)];
-        let claim = Claim { client: id, connection: 1 };
         let hold = random.bool().then(|| Hold {
             name: format!("n{}", seed % 7),
-            claim,
             stood_by_at: None,
             replies: false,
             share: (seed % 2 == 0)
@@ -119,14 +117,19 @@ async fn mangled_conversations_never_panic_the_broker_or_poison_the_log() {
         };
         let mut bytes = stream_of(if random.bool() {
             [
-                hello(5000),
-                register(id, 1),
+                raw::greeting(5000, None, id, 1),
+                register(id),
                 publish(1, raw::batch("a/b", b"xy")),
                 ClientFrame::Retire,
             ]
         } else {
             let added = ClientFrame::AddFilter("a/#".into());
-            [hello(5000), ClientFrame::Subscribe(subscribe), added, ClientFrame::Probe]
+            [
+                raw::greeting(5000, None, id, 1),
+                ClientFrame::Subscribe(subscribe),
+                added,
+                ClientFrame::Probe,
+            ]
         });
         for _ in 0..random.usize(1..4) {
             let at = random.usize(16..bytes.len());
@@ -153,7 +156,7 @@ async fn a_declared_length_costs_no_memory_until_the_bytes_come() {
     let mut claimants = Vec::new();
     for _ in 0..100 {
         let mut stream = raw::dial(&broker.url).await;
-        let registered = stream_of([hello(5000), register(Id::random(), 1)]);
+        let registered = stream_of([hello(5000), register(Id::random())]);
         stream.write_all(&[&registered[..], b"\0\0\x80\0\x02"].concat()).await.unwrap();
         // The preamble and `Welcome`, which show that the broker has read it all.
         stream.read_exact(&mut [0; 26]).await.unwrap();
@@ -171,7 +174,7 @@ async fn the_batches_before_a_bad_one_are_confirmed_first() {
     use holdline_protocol::frame::BrokerFrame;
     let broker = Embedded::memory().await;
     let frames =
-        [hello(5000), register(Id::random(), 1), publish(1, raw::batch("a", b"")), publish(2, "?")];
+        [hello(5000), register(Id::random()), publish(1, raw::batch("a", b"")), publish(2, "?")];
     let mut client = raw::connect(&broker.url, frames).await;
     raw::answer(&mut client).await;
     assert!(matches!(raw::answer(&mut client).await, BrokerFrame::Confirm(it) if it.number == 1));
@@ -202,20 +205,19 @@ async fn members_that_talk_nonsense_never_panic_the_broker_or_wedge_their_group(
             || [0, u64::MAX, random.u64(..=seed * 20 + 25), random.u64(..30)][random.usize(..4)];
         let mut tenure = 0;
         for connection in 1..3 {
-            let (claim, share) = (
-                Claim { client: id, connection },
-                Some(Share {
-                    holding: Ranges::of(vec![number(), number()]),
-                    returned: vec![returned(number(), 0)],
-                }),
-            );
-            let hold =
-                Some(Hold { name: "crew".into(), claim, stood_by_at: None, replies: false, share });
+            let share = Some(Share {
+                holding: Ranges::of(vec![number(), number()]),
+                returned: vec![returned(number(), 0)],
+            });
+            let hold = Some(Hold { name: "crew".into(), stood_by_at: None, replies: false, share });
             let mut subscribe =
                 Subscribe { filters: vec![(TOPIC.into(), None)], hold, ..Subscribe::default() };
             subscribe.marks.tenure = tenure;
-            let mut client =
-                raw::connect(&broker.url, [hello(5000), ClientFrame::Subscribe(subscribe)]).await;
+            let mut client = raw::connect(
+                &broker.url,
+                [raw::greeting(5000, None, id, connection), ClientFrame::Subscribe(subscribe)],
+            )
+            .await;
             let BrokerFrame::Subscribed(greeting) = raw::answer(&mut client).await else {
                 panic!()
             };

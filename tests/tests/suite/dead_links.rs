@@ -144,7 +144,11 @@ async fn a_late_resend_on_an_old_connection_is_fenced_and_stored_once() {
     let mut subscriber = broker.subscriber("#", Start::Now).await;
     let id = Id::random();
     let frames = |connection| {
-        [raw::hello(5000), raw::register(id, connection), raw::publish(1, raw::batch("a", b"once"))]
+        [
+            raw::greeting(5000, None, id, connection),
+            raw::register(id),
+            raw::publish(1, raw::batch("a", b"once")),
+        ]
     };
     let mut old = raw::connect(&broker.url, frames(1)).await;
     assert_eq!(

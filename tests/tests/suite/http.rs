@@ -8,21 +8,14 @@ use holdline_broker::{Access, Config};
 use holdline_client::{Message, Start};
 use holdline_journal::storage::SimulatedDisk;
 use holdline_tests::embedded::{Embedded, on};
-use holdline_tests::http::Http;
 use holdline_tests::numbers::next;
-use holdline_tests::{soon, unused_port};
+use holdline_tests::soon;
 use serde_json::json;
-
-async fn start(config: Config) -> (Embedded, Http) {
-    let broker = Embedded::start_at(&format!("http://127.0.0.1:{}", unused_port()), config).await;
-    let http = Http::new(&broker.url);
-    (broker, http)
-}
 
 #[tokio::test]
 async fn a_post_is_answered_once_it_would_survive_a_power_cut_and_its_key_is_stored_with_it() {
     let disk = SimulatedDisk::new(1);
-    let (broker, http) = start(on(&disk)).await;
+    let (broker, http) = Embedded::with_http(on(&disk)).await;
     let (path, keyed) = (
         "/v1/topics/caf%C3%A9/a%20b?key=k&header=h=a=b&retain&expires_after=1h",
         http.header("idempotency-key", "once"),
@@ -48,7 +41,7 @@ async fn a_post_is_answered_once_it_would_survive_a_power_cut_and_its_key_is_sto
 
 #[tokio::test]
 async fn each_event_of_a_batch_has_its_own_result_in_either_form() {
-    let (broker, http) = start(Config::memory()).await;
+    let (broker, http) = Embedded::with_http(Config::memory()).await;
     let mut subscriber = broker.subscriber("#", Start::Now).await;
     let events = [
         r#"{"topic": "a", "payload": "one\ntwo", "key": "k", "headers": {"h": "v"}}"#,
@@ -80,7 +73,7 @@ async fn each_event_of_a_batch_has_its_own_result_in_either_form() {
 
 #[tokio::test]
 async fn a_large_batch_that_is_sent_again_under_its_key_is_stored_once_and_in_order() {
-    let (broker, http) = start(Config::memory()).await;
+    let (broker, http) = Embedded::with_http(Config::memory()).await;
     let body = String::from_iter(
         (0..20_000).map(|number| format!("{{\"topic\":\"a\",\"payload\":{number}}}\n")),
     );
@@ -103,7 +96,7 @@ async fn a_large_batch_that_is_sent_again_under_its_key_is_stored_once_and_in_or
 
 #[tokio::test]
 async fn each_mistake_has_its_status_names_its_cause_and_stores_nothing() {
-    let (_broker, http) = start(Config::memory()).await;
+    let (_broker, http) = Embedded::with_http(Config::memory()).await;
     let good = r#"{"topic": "a", "payload": ""}"#;
     for (method, path, body, status, words) in [
         ("POST", "/v1/topics/a/+", String::new(), 400, "wildcards"),
@@ -151,7 +144,7 @@ async fn each_mistake_has_its_status_names_its_cause_and_stores_nothing() {
 
 #[tokio::test]
 async fn any_payload_arrives_intact_as_an_event_and_can_be_posted_back() {
-    let (broker, http) = start(Config::memory()).await;
+    let (broker, http) = Embedded::with_http(Config::memory()).await;
     let (mut events, publisher) =
         (http.events("filter=a/+&filter=b").await.unwrap(), broker.publisher().await);
     let every_byte = Vec::from_iter((0..=255).cycle().take(300_000));
@@ -187,7 +180,7 @@ async fn any_payload_arrives_intact_as_an_event_and_can_be_posted_back() {
 #[tokio::test]
 async fn a_stream_resumes_from_any_id_that_it_gave_whatever_its_start() {
     let disk = SimulatedDisk::new(1);
-    let (mut broker, http) = start(on(&disk)).await;
+    let (mut broker, http) = Embedded::with_http(on(&disk)).await;
     for path in ["a/1?retain", "a/2", "a/3?retain", "a/4"] {
         http.post(&format!("/v1/topics/{path}"), "x").await;
     }
@@ -225,7 +218,7 @@ async fn a_stream_resumes_from_any_id_that_it_gave_whatever_its_start() {
 
 #[tokio::test]
 async fn a_stream_reports_what_retention_took_and_a_log_that_was_replaced() {
-    let (broker, http) = start(Config::memory().max_disk(1 << 20)).await;
+    let (broker, http) = Embedded::with_http(Config::memory().max_disk(1 << 20)).await;
     let mut events = http.events("filter=a").await.unwrap();
     events.next().await;
     let (away, publisher) =
@@ -254,7 +247,7 @@ async fn a_stream_reports_what_retention_took_and_a_log_that_was_replaced() {
 async fn pages_of_other_sites_are_refused_unless_they_are_listed() {
     let access =
         Access { origins: vec!["https://App.example.com/".parse().unwrap()], ..Access::default() };
-    let (broker, http) = start(Config::memory().access(access)).await;
+    let (broker, http) = Embedded::with_http(Config::memory().access(access)).await;
     let websocket = [
         ("connection", "upgrade"),
         ("upgrade", "websocket"),

@@ -95,7 +95,7 @@ async fn replies_go_only_to_their_requester_and_only_where_it_may_read() {
     batch.push(&Draft { topic: "ask", metadata: metadata.as_metadata(), payload: b"" }, 0).unwrap();
     let frames = [
         raw::hello_with(&broker.read("ann.token")),
-        raw::register(Id::random(), 1),
+        raw::register(Id::random()),
         raw::publish(1, batch.finish().unwrap().bytes().clone()),
     ];
     let mut client = raw::connect(&broker.url("tcp"), frames).await;

@@ -141,7 +141,7 @@ async fn an_event_past_a_limit_is_refused_alone_and_wedges_no_outbox() {
 
     let frames = [
         raw::hello_with(&broker.read("admin.token")),
-        raw::register(Id::random(), 1),
+        raw::register(Id::random()),
         raw::publish(1, raw::batch("a", large.as_bytes())),
     ];
     assert_eq!(
@@ -194,12 +194,13 @@ async fn filters_and_names_have_their_limits() {
 #[tokio::test]
 async fn a_user_that_floods_the_publisher_ids_pushes_out_only_its_own() {
     let broker = limited("publisher_ids=20", &["flood --publish a"]).await;
-    let (hello, own) =
-        (|user: &str| raw::hello_with(&broker.read(&format!("{user}.token"))), Id::random());
-    let register = async |user, id, connection| {
+    let own = Id::random();
+    let register = async |user: &str, id, connection| {
+        let hello =
+            raw::greeting(600_000, Some(&broker.read(&format!("{user}.token"))), id, connection);
         let mut client = raw::connect(
             &broker.url("tcp"),
-            [hello(user), raw::register(id, connection), raw::publish(1, raw::batch("a", b""))],
+            [hello, raw::register(id), raw::publish(1, raw::batch("a", b""))],
         )
         .await;
         let is_known = matches!(raw::answer(&mut client).await, BrokerFrame::Confirm(_));

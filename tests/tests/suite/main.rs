@@ -2,11 +2,13 @@
 //! them.
 
 mod access;
+mod admin_routes;
 mod bad_input;
 mod browser;
 mod catching_up;
 mod cli;
 mod cli_durable;
+mod cli_watching;
 mod cli_workers;
 mod config;
 mod connecting;
@@ -26,10 +28,12 @@ mod indirect_access;
 mod kills;
 mod limits;
 mod logins;
+mod monitoring;
 mod named;
 mod outbox;
 mod owners;
 mod remote_control;
+mod reports;
 mod requests;
 mod retention;
 mod sieges;

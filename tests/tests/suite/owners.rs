@@ -108,12 +108,9 @@ async fn a_name_from_before_there_were_users_goes_only_to_one_that_may_read_its_
 async fn anothers_publisher_id_is_only_a_new_id_of_ones_own() {
     let (broker, id) = (Secured::start(USERS).await, Id::random());
     let connect = async |user: &str, connection| {
-        let hello = raw::hello_with(&broker.read(&format!("{user}.token")));
-        let frames = [
-            hello,
-            raw::register(id, connection),
-            raw::publish(1, raw::batch("a", user.as_bytes())),
-        ];
+        let hello =
+            raw::greeting(600_000, Some(&broker.read(&format!("{user}.token"))), id, connection);
+        let frames = [hello, raw::register(id), raw::publish(1, raw::batch("a", user.as_bytes()))];
         let mut client = raw::connect(&broker.url("tcp"), frames).await;
         assert_eq!(
             raw::answer(&mut client).await,

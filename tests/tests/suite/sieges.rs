@@ -98,7 +98,7 @@ async fn users_that_hoard_frames_deliveries_and_filters_share_one_budget() {
         let seq = publisher.publish("large", &large).await.unwrap().unwrap();
         let frame = raw::stream_of([
             raw::hello_with(&token),
-            raw::register(Id::random(), 1),
+            raw::register(Id::random()),
             raw::publish(1, raw::batch("a", &large)),
         ]);
         let deep = (0..100).map(|filter| format!("{number}.{filter}{}", "/".repeat(127))).collect();
@@ -148,8 +148,8 @@ async fn good_clients_that_together_pass_the_budget_all_finish_with_nothing_lost
 #[tokio::test]
 async fn a_few_bytes_cannot_ask_for_gigabytes_of_receipts() {
     let (broker, id) = (Secured::start(&[]).await, Id::random());
-    let (hello, mut builder) =
-        (raw::hello_with(&broker.read("admin.token")), BatchBuilder::default());
+    let (token, mut builder) = (broker.read("admin.token"), BatchBuilder::default());
+    let hello = |connection| raw::greeting(600_000, Some(&token), id, connection);
     for _ in 0..8192 {
         builder
             .push(&Draft { topic: "$sys/a", metadata: Metadata::default(), payload: b"" }, 0)
@@ -157,17 +157,15 @@ async fn a_few_bytes_cannot_ask_for_gigabytes_of_receipts() {
     }
     let refused = builder.finish().unwrap().bytes().clone();
     let batches = (1..=100).map(|number| raw::publish(number, refused.clone()));
-    let mut client = raw::connect(
-        &broker.url("tcp"),
-        [hello.clone(), raw::register(id, 1)].into_iter().chain(batches),
-    )
-    .await;
+    let mut client =
+        raw::connect(&broker.url("tcp"), [hello(1), raw::register(id)].into_iter().chain(batches))
+            .await;
     for _ in 0..=100 {
         raw::answer(&mut client).await;
     }
     let mut again = raw::connect(
         &broker.url("tcp"),
-        [hello].into_iter().chain(vec![raw::register(id, 2); 300]),
+        [hello(2)].into_iter().chain(vec![raw::register(id); 300]),
     )
     .await;
     for _ in 0..3 * 101 {

@@ -9,7 +9,7 @@ use futures_util::FutureExt;
 use holdline_broker::Config;
 use holdline_client::{ConnectionState, Delay, Publisher, Start};
 use holdline_journal::storage::{AlignedBuffer, File, MemoryStorage, Storage};
-use holdline_tests::embedded::Embedded;
+use holdline_tests::embedded::{Embedded, first_listed};
 use holdline_tests::numbers::{TOPIC, expect, send};
 use holdline_tests::{millis, soon, until};
 
@@ -103,4 +103,23 @@ async fn a_broker_that_is_told_to_stop_first_confirms_what_it_has_taken() {
         is_stalled.store(false, Ordering::SeqCst);
     });
     soon(publisher.flush()).await.unwrap();
+}
+
+#[tokio::test]
+async fn the_status_says_that_the_disk_is_stuck_and_does_not_wait_for_it() {
+    let is_stalled = Arc::new(AtomicBool::new(false));
+    let storage = Stalling(MemoryStorage::default(), is_stalled.clone());
+    let broker = Embedded::start(Config::storage(Arc::new(storage))).await;
+    let publisher = broker.publisher().await;
+    is_stalled.store(true, Ordering::SeqCst);
+    send(&publisher, 0..1, 8).await;
+    until(|| publisher.state().current() == ConnectionState::Waiting(Delay::SlowSync)).await;
+    let stuck = broker.monitor().status().await.unwrap();
+    is_stalled.store(false, Ordering::SeqCst);
+    assert!(stuck.problems.rows[0].text.contains("has not finished a write"), "{stuck:?}");
+    assert!(stuck.problems.rows[0].critical && stuck.names.is_none() && stuck.connections == 1);
+
+    soon(publisher.flush()).await.unwrap();
+    let status = async || vec![broker.monitor().status().await.unwrap()];
+    first_listed(status, |status| status.problems.total == 0 && status.names.is_some()).await;
 }

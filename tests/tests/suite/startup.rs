@@ -1,6 +1,11 @@
 //! The broker's binary: starting, refusing to start, and stopping.
 
-use holdline_client::{Publisher, Start, Subscriber};
+use std::sync::Arc;
+
+use holdline_broker::Config;
+use holdline_client::{NewSubscription, Publisher, Start, Subscriber};
+use holdline_journal::storage::DiskStorage;
+use holdline_tests::embedded::Embedded;
 use holdline_tests::numbers::{TOPIC, expect, store};
 use holdline_tests::process::{BrokerProcess, Ran, await_news, command, run};
 use holdline_tests::unused_url;
@@ -87,4 +92,23 @@ async fn clients_past_the_limit_on_files_are_refused_and_the_log_keeps_its_own()
     let refusal = raw::closing_error(&mut crowd[16]).await;
     assert_eq!(refusal.code, holdline_client::ErrorCode::TOO_MANY_CONNECTIONS);
     store(&publisher, 0..2_000, 1000).await;
+}
+
+#[tokio::test]
+async fn without_direct_io_as_on_other_systems_a_log_is_served_cleaned_and_opened_again() {
+    let directory = tempfile::tempdir().unwrap();
+    let start = async || {
+        let storage = DiskStorage::lock(directory.path()).unwrap().buffered();
+        Embedded::start(Config::storage(Arc::new(storage)).max_disk(4 << 20)).await
+    };
+    let broker = start().await;
+    broker.subscriptions().create(NewSubscription::new("kept").filter(TOPIC)).await.unwrap();
+    let publisher = broker.publisher().await;
+    store(&publisher, 0..100, 100).await;
+    for _ in 0..200 {
+        publisher.publish("filler", [0; 50_000]).await.unwrap();
+    }
+    broker.stop().await;
+    assert!(holdline_broker::check(directory.path(), drop).unwrap().bytes <= 4 << 20);
+    expect(&mut start().await.named("kept", TOPIC, Start::Now).await, 0..100).await;
 }

@@ -151,7 +151,7 @@ async fn another_websocket_library_may_split_frames_anywhere_and_ping_between_th
         (open().await, Vec::from_iter((0..70_000u32).map(|number| number as u8)));
     let bytes = raw::stream_of([
         raw::hello(5000),
-        raw::register(Id::random(), 1),
+        raw::register(Id::random()),
         raw::publish(1, raw::batch("a", &payload)),
     ]);
     for (index, piece) in bytes[..700].chunks(7).chain([&bytes[700..]]).enumerate() {

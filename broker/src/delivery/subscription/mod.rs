@@ -1,6 +1,7 @@
-//! A position in the log, plus filters. `wants` changes the filters, and `holding` counts its
-//! memory.
+//! A position in the log, plus filters. `wants` changes the filters, `holding` counts its memory,
+//! and `counting` its deliveries.
 
+mod counting;
 mod holding;
 mod wants;
 
@@ -71,6 +72,8 @@ pub struct Subscription {
     pause_ends: Option<Instant>,
     /// How much of the log it has looked at since it last let others run.
     turn_bytes: usize,
+    /// Events that it has handed out, and that the totals lack.
+    uncounted: u64,
     /// Room for `select` to work in.
     wanted: Vec<Wanted>,
 }
@@ -110,6 +113,7 @@ impl Subscription {
             source: Source::Tail,
             pause_ends: None,
             turn_bytes: 0,
+            uncounted: 0,
             wanted: Vec::new(),
         };
         let since = filters.into_iter().map(|(filter, since)| this.add_filter(filter, since));
@@ -163,14 +167,17 @@ impl Subscription {
                     return Some(Delivery::Passed { expired: events, through: seqs.end - 1 });
                 }
                 Piece::Missing(gap) if gap.last < self.from => continue,
-                Piece::Missing(gap) => return Some(Delivery::Gap(gap)),
+                Piece::Missing(gap) => {
+                    self.caller.activity.totals.gaps.add(1);
+                    return Some(Delivery::Gap(gap));
+                }
                 Piece::Skipped(seqs) => {
                     self.from = self.from.max(seqs.end);
                     return Some(Delivery::Passed { expired: 0, through: seqs.end - 1 });
                 }
             };
             self.turn_bytes += stored.cost();
-            let Selection { deliver, expired } =
+            let Selection { deliver, events, expired } =
                 select(&stored, self.from, filtering, &mut self.wanted, self.feed.wall_clock);
             if expired > 0 {
                 let seqs = if deliver.is_some() { stored.end_seq() } else { stored.first_seq }
@@ -187,6 +194,7 @@ impl Subscription {
                     is_certain: true,
                 }));
             } else if let Some(deliver) = deliver {
+                self.note_handed_out(events, stored.end_seq());
                 return Some(Delivery::Events(deliver));
             }
         }
@@ -222,7 +230,10 @@ impl Subscription {
                     }
                     self.pause_ends = None;
                 }
-                Source::Bell if self.bell.rung_at().is_none() => self.bell.wake.notified().await,
+                Source::Bell if self.bell.rung_at().is_none() => {
+                    self.note_caught_up();
+                    self.bell.wake.notified().await
+                }
                 Source::Reading(reading) => {
                     let (pieces, catch_up) = reading.await.map_err(unreadable)?;
                     // Retention decides before it cleans, so this covers all that the read missed.
@@ -321,6 +332,7 @@ impl Subscription {
 
 impl Drop for Subscription {
     fn drop(&mut self) {
+        self.add_to_totals();
         self.filters
             .routes()
             .for_each(|(filter, route)| self.feed.stop_listening(filter, route, self.id));

@@ -69,7 +69,11 @@ impl Names {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (NameId, &Named)> {
-        self.all.iter().map(|(id, named)| (*id, named))
+        self.iter_from(0)
+    }
+
+    pub fn iter_from(&self, first: NameId) -> impl Iterator<Item = (NameId, &Named)> {
+        self.all.range(first..).map(|(id, named)| (*id, named))
     }
 
     /// A holder counts while its name waits for it after a restart, so a request can wait too.

@@ -123,7 +123,7 @@ impl Member {
         talk: &mut Talk,
     ) -> Result<(), Fault> {
         let share = self.membership.share();
-        connection.link.send(self.wanted.subscribe(self.connector.claim(), Some(share)));
+        connection.link.send(self.wanted.subscribe(Some(share)));
         let for_driver = ledger(&mut self.membership.hand.lock()).for_driver.clone();
         let (mut probe_due, mut chore_due) =
             (pin!(sleep(self.probe_interval)), pin!(sleep(Duration::ZERO)));

@@ -1,13 +1,13 @@
-//! An event as JSON, the same from the command line and over HTTP.
-
-use std::fmt::Display;
+//! A delivered event, and a dead letter.
 
 use base64::display::Base64Display;
 use base64::prelude::BASE64_STANDARD;
 use serde::{Serialize, Serializer};
 
+use super::{text, timestamp};
 use crate::batch::{Batch, Slot};
-use crate::position::{Position, UnixMillis};
+use crate::dead_letter::{ADDED_HEADERS, ATTEMPTS_HEADER, ERROR_HEADER, SEQ_HEADER, TOPIC_HEADER};
+use crate::position::Position;
 
 /// A delivered event.
 #[derive(Serialize)]
@@ -36,9 +36,24 @@ pub struct JsonEvent<'a> {
     payload: Option<JsonPayload<'a>>,
 }
 
-/// A payload as one field of a JSON object, for `#[serde(flatten)]`.
+/// A dead letter.
 #[derive(Serialize)]
-pub enum JsonPayload<'a> {
+pub struct JsonLetter<'a> {
+    seq: u64,
+    original_seq: u64,
+    #[serde(serialize_with = "time")]
+    rejected_at: u64,
+    attempts: u32,
+    error: &'a str,
+    topic: &'a str,
+    key: Option<&'a str>,
+    headers: Vec<(&'a str, &'a str)>,
+    #[serde(flatten)]
+    payload: JsonPayload<'a>,
+}
+
+#[derive(Serialize)]
+enum JsonPayload<'a> {
     /// `payload`, if it is UTF-8.
     #[serde(rename = "payload")]
     Text(&'a str),
@@ -85,12 +100,28 @@ impl<'a> JsonEvent<'a> {
     }
 }
 
-fn text<S: Serializer>(value: &impl Display, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.collect_str(value)
+impl<'a> JsonLetter<'a> {
+    /// The one in `slot` of `batch`.
+    pub fn new(batch: &'a Batch, slot: &Slot, seq: u64, rejected_at: u64) -> Self {
+        let metadata = batch.metadata(slot);
+        let added =
+            |wanted| metadata.headers().find(|(name, _)| *name == wanted).unwrap_or_default().1;
+        Self {
+            seq,
+            original_seq: added(SEQ_HEADER).parse().unwrap_or(0),
+            rejected_at,
+            attempts: added(ATTEMPTS_HEADER).parse().unwrap_or(0),
+            error: added(ERROR_HEADER),
+            topic: added(TOPIC_HEADER),
+            key: metadata.key(),
+            headers: metadata.headers().skip(ADDED_HEADERS).collect(),
+            payload: batch.payload(slot).into(),
+        }
+    }
 }
 
 fn time<S: Serializer>(millis: &u64, serializer: S) -> Result<S::Ok, S::Error> {
-    text(&humantime::format_rfc3339_millis(UnixMillis(*millis).into()), serializer)
+    text(&timestamp(*millis), serializer)
 }
 
 fn base64<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {

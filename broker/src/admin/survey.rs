@@ -1,0 +1,73 @@
+//! One look at all that a user may see. It is needed most when the disk is stuck, so it then leaves
+//! out what only the committer knows.
+
+use std::time::Duration;
+
+use holdline_protocol::dead_letter::DeadLetterCount;
+use holdline_protocol::error::ErrorCode;
+use holdline_protocol::named::Subscription;
+use holdline_protocol::report::{Connection, Departure};
+use holdline_protocol::worker::WorkerListing;
+use tokio::time::sleep;
+
+use super::Admin;
+use crate::limits::{STUCK_AFTER, TICK};
+use crate::statistics::Vitals;
+
+pub(super) struct Survey {
+    pub vitals: Vitals,
+    pub is_disk_full: bool,
+    /// How long the committer has been stuck, if it is.
+    pub stuck_for: Option<Duration>,
+    /// Why it has stopped, if it has.
+    pub failure: Option<String>,
+    pub connections: Vec<Connection>,
+    pub departures: Vec<Departure>,
+    pub names: Option<Names>,
+}
+
+#[derive(Default)]
+pub(super) struct Names {
+    pub subscriptions: Vec<Subscription>,
+    pub workers: Vec<WorkerListing>,
+    pub letters: Vec<DeadLetterCount>,
+}
+
+impl Admin<'_> {
+    pub(super) async fn survey(self) -> Survey {
+        let names = async {
+            let (subscriptions, workers, letters) =
+                tokio::try_join!(self.subscriptions(), self.workers(), self.count_letters())?;
+            Ok(Names { subscriptions, workers, letters })
+        };
+        let (names, connections) = tokio::join!(self.unless_stuck(names), self.all_connections());
+        let (statistics, intake) = (&self.context.statistics, &self.context.intake);
+        let (age, vitals) = statistics.vitals();
+        Survey {
+            vitals,
+            is_disk_full: intake.is_disk_full(),
+            stuck_for: Some(age).filter(|age| *age >= STUCK_AFTER),
+            failure: statistics.failure.get().cloned(),
+            connections,
+            departures: self.context.door.departures(&self.caller.account),
+            names,
+        }
+    }
+
+    /// It does not begin `asking` a committer that is stuck, so requests cannot pile up there.
+    pub async fn unless_stuck<T>(
+        self,
+        asking: impl Future<Output = Result<T, ErrorCode>>,
+    ) -> Option<T> {
+        let is_stuck = async {
+            while self.context.statistics.vitals().0 < STUCK_AFTER {
+                sleep(TICK).await;
+            }
+        };
+        tokio::select! {
+            biased;
+            () = is_stuck => None,
+            answer = asking => answer.ok(),
+        }
+    }
+}

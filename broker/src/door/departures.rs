@@ -1,0 +1,110 @@
+//! The clients that have gone and have not come back, and why each went.
+
+use std::collections::VecDeque;
+use std::io::ErrorKind;
+
+use hashbrown::HashMap;
+use holdline_protocol::codec::LinkError;
+use holdline_protocol::error::ErrorCode;
+use holdline_protocol::frame::{Claim, Id};
+use holdline_protocol::report::{Client, Departure};
+use tokio::time::Instant;
+
+use crate::limits::MAX_DEPARTURES;
+
+/// How a connection ended.
+pub enum Ending {
+    /// The client said that it was done.
+    Goodbye,
+    /// Its side closed without that.
+    Closed,
+    Fault(String),
+    /// It was sent away to connect again at once.
+    Redirected,
+}
+
+#[derive(Default)]
+pub(super) struct Departures {
+    /// The newest connection of each client that has one.
+    present: HashMap<Id, u64>,
+    /// Newest first. Those with a name are apart, so that passing visitors cannot push them out.
+    gone: [VecDeque<Gone>; 2],
+}
+
+struct Gone {
+    id: Option<Id>,
+    at: Instant,
+    report: Departure,
+}
+
+impl From<&LinkError> for Ending {
+    fn from(error: &LinkError) -> Self {
+        match error {
+            LinkError::Closed => Self::Closed,
+            // A process that ends with bytes unread resets its connection.
+            LinkError::Io(error)
+                if matches!(error.kind(), ErrorKind::ConnectionReset | ErrorKind::BrokenPipe) =>
+            {
+                Self::Closed
+            }
+            LinkError::Protocol(error) => match error.code {
+                ErrorCode::SHUTTING_DOWN
+                | ErrorCode::SUPERSEDED
+                | ErrorCode::SUBSCRIPTION_MOVED => Self::Redirected,
+                ErrorCode::TIMED_OUT => {
+                    Self::Fault(format!("it fell silent, and {}", error.detail))
+                }
+                _ => Self::Fault(error.to_string()),
+            },
+            LinkError::Io(error) => Self::Fault(error.to_string()),
+        }
+    }
+}
+
+impl Departures {
+    pub fn arrive(&mut self, claim: Claim, serial: u64) {
+        self.present.insert(claim.client, serial);
+        if claim.connection > 1 {
+            self.gone.iter_mut().for_each(|list| list.retain(|gone| gone.id != Some(claim.client)));
+        }
+    }
+
+    pub fn depart(&mut self, id: Option<Id>, serial: u64, client: Client, ending: Ending) {
+        if let Some(id) = id {
+            // It is back already, and this is the connection that it had left behind.
+            if self.present.get(&id) != Some(&serial) {
+                return;
+            }
+            self.present.remove(&id);
+        }
+        let has_name = client.name.is_some();
+        let (reason, fault) = match ending {
+            Ending::Goodbye if has_name => ("it left cleanly".into(), false),
+            Ending::Goodbye | Ending::Redirected => return,
+            Ending::Closed => ("its process ended, or closed the connection".into(), false),
+            Ending::Fault(reason) => (reason, true),
+        };
+        let list = &mut self.gone[usize::from(has_name)];
+        list.truncate(MAX_DEPARTURES - 1);
+        list.push_front(Gone {
+            id,
+            at: Instant::now(),
+            report: Departure { client, gone_ms: 0, reason, fault },
+        });
+    }
+
+    /// In no order.
+    pub fn list(&self, is_visible: impl Fn(Option<&str>) -> bool) -> Vec<Departure> {
+        let visible = self
+            .gone
+            .iter()
+            .flatten()
+            .filter(|gone| is_visible(gone.report.client.user.as_deref()));
+        visible
+            .map(|gone| Departure {
+                gone_ms: gone.at.elapsed().as_millis() as u64,
+                ..gone.report.clone()
+            })
+            .collect()
+    }
+}

@@ -1,0 +1,27 @@
+//! `/healthz` and `/readyz`. They need no login, and so say nothing more than how things stand.
+//!
+//! A full disk leaves both good: subscribers must still be sent here, to make room.
+
+use std::sync::Arc;
+
+use axum::http::StatusCode;
+use axum::routing::get;
+use axum::{Extension, Router};
+
+use super::Visit;
+
+pub(super) fn routes() -> Router {
+    let health = async |Extension(visit): Extension<Arc<Visit>>| check(&visit, false);
+    let readiness = async |Extension(visit): Extension<Arc<Visit>>| check(&visit, true);
+    Router::new().route("/healthz", get(health)).route("/readyz", get(readiness))
+}
+
+fn check(Visit { context, .. }: &Visit, needs_service: bool) -> (StatusCode, &'static str) {
+    if context.intake.has_failed() {
+        (StatusCode::SERVICE_UNAVAILABLE, "the log cannot be written\n")
+    } else if needs_service && context.stopping.is_cancelled() {
+        (StatusCode::SERVICE_UNAVAILABLE, "shutting down\n")
+    } else {
+        (StatusCode::OK, "ok\n")
+    }
+}

@@ -1,0 +1,92 @@
+# Example alerts for Prometheus. They expect the broker's scrape job to be named `holdline`.
+groups:
+  - name: holdline
+    rules:
+      - alert: HoldlineDown
+        expr: up{job="holdline"} == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} does not answer; `holdline ping` says which step fails"
+
+      # The broker stops soon after a failure, so this remembers it.
+      - alert: HoldlineStorageFailed
+        expr: max_over_time(holdline_storage_failed[15m]) == 1
+        labels: { severity: critical }
+        annotations:
+          summary: "A write or sync failed on {{ $labels.instance }}; check its disk"
+
+      - alert: HoldlineRestarting
+        expr: resets(holdline_uptime_seconds[15m]) >= 3
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} keeps restarting; its log says why"
+
+      - alert: HoldlineStorageStuck
+        expr: holdline_storage_stuck_seconds > 10
+        labels: { severity: critical }
+        annotations:
+          summary: "The disk of {{ $labels.instance }} is not finishing writes"
+
+      - alert: HoldlineNoRoom
+        expr: holdline_disk_full + holdline_log_full > 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "Publishers wait for room on {{ $labels.instance }}"
+
+      - alert: HoldlineDiskTooSmall
+        expr: holdline_disk_free_bytes < holdline_log_limit_bytes - holdline_log_bytes
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "The disk of {{ $labels.instance }} will fill before the log reaches --max-disk"
+
+      - alert: HoldlineRetentionSuspended
+        expr: holdline_retention_suspended == 1
+        labels: { severity: critical }
+        annotations:
+          summary: "Damage has suspended retention on {{ $labels.instance }}"
+
+      - alert: HoldlineBacklogNearQuota
+        expr: >-
+          holdline_subscription_backlog_bytes
+          / ignoring (name) group_left holdline_backlog_quota_bytes > 0.5
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "The backlog of {{ $labels.name }} is over half way to making publishers wait"
+
+      - alert: HoldlineSubscriptionBehind
+        expr: holdline_subscription_backlog_age_seconds > 300
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.name }} is {{ $value | humanizeDuration }} behind"
+
+      - alert: HoldlineWorkerInTrouble
+        expr: sum without (state) (holdline_workers{state=~"gone|failing|failed"}) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "Worker {{ $labels.name }} is gone or failing; `holdline workers` says why"
+
+      - alert: HoldlineDeadLetters
+        expr: holdline_dead_letters > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.name }} has {{ $value }} dead letters"
+
+      - alert: HoldlineEventsMissed
+        expr: increase(holdline_gaps_total[15m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "A subscriber of {{ $labels.instance }} was told of a gap"
+
+      - alert: HoldlineSlowDisk
+        expr: histogram_quantile(0.99, rate(holdline_sync_seconds_bucket[5m])) > 0.25
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "Syncs on {{ $labels.instance }} take up to {{ $value | humanizeDuration }}"
