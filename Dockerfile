@@ -10,6 +10,8 @@ RUN apt-get update \
     && useradd --uid 10001 --home-dir /var/lib/holdline holdline \
     && install -d -o holdline -g holdline -m 700 /var/lib/holdline
 COPY --from=build /source/target/release/holdline-broker /source/target/release/holdline /usr/local/bin/
+COPY LICENSE-APACHE LICENSE-MIT /usr/share/doc/holdline/
+COPY broker/dashboard/uplot/LICENSE /usr/share/doc/holdline/LICENSE-uPlot
 
 # The config, the certificates and the log all live here.
 USER 10001

@@ -9,18 +9,18 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} does not answer; `holdline ping` says which step fails"
 
-      # The broker stops soon after a failure, so this remembers it.
+      # The broker shows this for only 10 s before it exits, so scrape it every 5 s.
       - alert: HoldlineStorageFailed
         expr: max_over_time(holdline_storage_failed[15m]) == 1
         labels: { severity: critical }
         annotations:
           summary: "A write or sync failed on {{ $labels.instance }}; check its disk"
 
-      - alert: HoldlineRestarting
-        expr: resets(holdline_uptime_seconds[15m]) >= 3
-        labels: { severity: critical }
+      - alert: HoldlineRestarted
+        expr: resets(holdline_uptime_seconds[15m]) > 0
+        labels: { severity: warning }
         annotations:
-          summary: "{{ $labels.instance }} keeps restarting; its log says why"
+          summary: "{{ $labels.instance }} has restarted; its log says why"
 
       - alert: HoldlineStorageStuck
         expr: holdline_storage_stuck_seconds > 10
@@ -56,6 +56,20 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "The backlog of {{ $labels.name }} is over half way to making publishers wait"
+
+      - alert: HoldlinePublishersWait
+        expr: holdline_waiting_publishers > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "Publishers are held up on {{ $labels.instance }}; `holdline status` says why"
+
+      - alert: HoldlineSubscriptionOverflowing
+        expr: holdline_subscription_overflowing == 1
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.name }} is at its cap, and loses its oldest events"
 
       - alert: HoldlineSubscriptionBehind
         expr: holdline_subscription_backlog_age_seconds > 300

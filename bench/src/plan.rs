@@ -197,7 +197,10 @@ async fn own_features(bench: &Bench) -> Result<()> {
 /// Without, topics are not listed and no one looks. A few counts for each batch remain.
 async fn statistics(bench: &Bench) -> Result<()> {
     let spread = |topics| small(Spread { topics, subscribers: 100 }, 5 * MILLION);
-    let (usual, unlisted) = (&bench.holdline(), &peers::Holdline { limit: Some("listed_topics=0"), ..bench.holdline() });
+    let (usual, unlisted) = (
+        &bench.holdline(),
+        &peers::Holdline { limit: Some("listed_topics=0"), ..bench.holdline() },
+    );
     for (name, work) in [
         ("Statistics and a dashboard: 1 topic", &small(One(1), 20 * MILLION)),
         ("Statistics and a dashboard: 10,000 topics", &spread(10_000)),

@@ -3,7 +3,6 @@
 const TOKEN_KEY = "holdline-token";
 const PATIENCE_MS = 6000;
 const LEAST_PAUSE_MS = 1000;
-const MOST_PAUSE_MS = 15_000;
 
 /** An answer from the broker that says no. Any other error means that it was not reached. */
 export class Refusal extends Error {
@@ -90,9 +89,10 @@ const pollers = [];
  * Calls `look` again and again while the page can be seen. A slow answer lengthens the pause, so
  * that a broker with very long lists is kept busy for a tenth of the time at most.
  * @param {() => Promise<void>} look
+ * @param {number} [mostPause]
  * @returns {() => void} a way to look again at once
  */
-export function poll(look) {
+export function poll(look, mostPause = 15_000) {
   let isDue = false;
   let wake = () => {};
   (async () => {
@@ -110,7 +110,7 @@ export function poll(look) {
       if (isDue) continue;
       await new Promise((resolve) => {
         wake = () => resolve(null);
-        setTimeout(wake, Math.min(pause, MOST_PAUSE_MS));
+        setTimeout(wake, Math.min(pause, mostPause));
       });
     }
   })();

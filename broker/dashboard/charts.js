@@ -54,7 +54,14 @@ function chart(id, format, lines) {
       padding: [8, 24, 0, 0],
       cursor: { y: false, drag: { x: false } },
       scales: {
-        x: { range: (_, first, last) => [Math.min(first, last - LEAST_SPAN_SECONDS), last] },
+        x: {
+          range: () => {
+            const [first, last] = [samples[0], samples.at(-1)].map(
+              (one) => (one?.time_ms ?? Date.now()) / 1000,
+            );
+            return [Math.min(first, last - LEAST_SPAN_SECONDS), last];
+          },
+        },
         y: { range: (_, __, most) => [0, Math.max(most ?? 0, 4) * 1.15] },
       },
       axes: [

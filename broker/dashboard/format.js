@@ -1,6 +1,7 @@
 // Numbers, times and users' text, as people read them.
 
-const MOST_CHARACTERS = 500;
+/** More than a worker's error may have. */
+const MOST_CHARACTERS = 2000;
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
 
 /** @param {number} number */

@@ -23,11 +23,13 @@ async function discard(which) {
 
 export function startLetters() {
   const [dialog, next] = [byId("letter-dialog", HTMLDialogElement), byId("letter-next")];
+  const first = byId("letter-first");
   let shown = { name: "", from: 0 };
 
   /** @param {typeof shown} page */
   async function open(page) {
     const found = await get("dead-letters/list", { ...page, limit: PAGE_ROWS });
+    const isAnother = page !== shown;
     shown = page;
     show(
       byId("letter-title"),
@@ -36,7 +38,12 @@ export function startLetters() {
     showLetters(found.rows);
     next.hidden = found.next === null;
     next.onclick = () => open({ ...page, from: found.next });
+    first.hidden = page.from === 0;
+    first.onclick = () => open({ ...page, from: 0 });
     if (!dialog.open) dialog.showModal();
+    if (isAnother) dialog.scrollTop = 0;
+    // The button that had the focus may have gone.
+    if (!dialog.querySelector(":focus:not([hidden])")) byId("letter-close").focus();
   }
 
   const [element, showLetters] = table({

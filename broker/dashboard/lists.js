@@ -38,14 +38,16 @@ function lease({ lease_ms, silent_ms }) {
 /** @param {Connection} connection */
 function state({ waiting, behind_ms, connected_ms }) {
   const note = `for ${age(connected_ms)}`;
-  if (waiting) return { text: waiting, tone: waiting === "standing by" ? "" : "warn" };
+  if (waiting) return { text: waiting, tone: "warn" };
   return behind_ms === null
     ? { text: "connected", note, tone: "good" }
     : { text: `${age(behind_ms)} behind`, tone: "warn" };
 }
 
 /** @param {Worker} worker */
-function orders({ name, desired, state, gone }) {
+function orders({ name, desired, state, gone, troubled }) {
+  // An order goes to every process of the name, and this one is not among them.
+  if (gone && !troubled && desired !== "stopped") return [];
   const order = (/** @type {string} */ text) => ({
     text,
     of: name,
@@ -71,7 +73,7 @@ export function startLists() {
         18,
         (one) => ({
           text: one.summary,
-          tone: ["held", "shared"].includes(one.state) ? "good" : "warn",
+          tone: ["held", "shared"].includes(one.state) && !one.overflowing ? "good" : "warn",
         }),
       ],
       ["Filters", 24, (one) => ({ text: one.filters.join("  "), tone: "code" })],
@@ -159,7 +161,7 @@ export function startLists() {
     title: "Topics",
     route: "topics",
     search: "Search, or a filter",
-    empty: "None has had an event since the broker started.",
+    empty: "None that you may read has had an event since the broker started.",
     key: (/** @type {Topic} */ one) => one.topic,
     columns: [
       ["Topic", 42, (one) => ({ text: one.topic, tone: "code" })],

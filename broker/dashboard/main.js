@@ -29,7 +29,7 @@ function showLink(isLost) {
   byId("lost").hidden = !isLost;
   if (!isLost) return;
   document.title = "Lost · Holdline";
-  const since = heardAt ? ` What you see is from ${heardAt.toLocaleTimeString()}.` : "";
+  const since = heardAt ? ` What you see is from ${heardAt.toLocaleTimeString("en-GB")}.` : "";
   show(byId("lost"), `The broker does not answer; trying again.${since}`);
 }
 
@@ -80,4 +80,5 @@ byId("login").addEventListener("submit", (event) => {
 });
 byId("log-out").addEventListener("click", () => logIn(""));
 document.addEventListener("visibilitychange", refresh);
-poll(lookAtStatus);
+// It is also what notices an outage.
+poll(lookAtStatus, 2000);

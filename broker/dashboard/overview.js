@@ -10,12 +10,18 @@ const KINDS = {
   worker: ["Worker", "workers"],
   dead_letters: ["Dead letters", "letters"],
   connection: ["Connection", "connections"],
+  departure: ["Gone", "departures"],
 };
 
 /** @param {import("./reports.js").Status} status */
 export function showOverview(status) {
   showProblems(status);
   byId("first-steps").hidden = status.broker?.next_seq !== 1;
+  const isUsual = location.protocol === "http:" && location.host === "127.0.0.1:7421";
+  const flags =
+    (isUsual ? "" : ` --url ${location.origin}`) +
+    (status.user ? " --ca ca.pem --token-file admin.token" : "");
+  show(byId("first-command"), `holdline pub hello/world 'my first event'${flags}`);
   const login = status.user ? ' -H "Authorization: Bearer $(cat admin.token)"' : "";
   show(
     byId("first-curl"),
@@ -25,7 +31,7 @@ export function showOverview(status) {
     card.toggleAttribute("hidden", !status.broker);
   if (!status.broker) return;
   showTraffic(status.broker.recent);
-  showDisk(status.broker.disk);
+  showDisk(status.broker.disk, status.names !== null);
 }
 
 /** @param {import("./reports.js").Status} status */
@@ -69,8 +75,8 @@ function fill(bar, share) {
   /** @type {HTMLElement} */ (bar).style.width = `${Math.min(100, 100 * share)}%`;
 }
 
-/** @param {import("./reports.js").Figures["disk"]} disk */
-function showDisk({ used_bytes, max_bytes, free_bytes, pins }) {
+/** @param {import("./reports.js").Figures["disk"]} disk @param {boolean} isKnown */
+function showDisk({ used_bytes, max_bytes, free_bytes, pins }, isKnown) {
   show(byId("disk-used"), bytes(used_bytes));
   show(
     byId("disk-note"),
@@ -91,14 +97,16 @@ function showDisk({ used_bytes, max_bytes, free_bytes, pins }) {
   });
   showEach(
     byId("pins"),
-    pins.length ? pins : [null],
+    pins.length && isKnown ? pins : [null],
     create,
     ({ children: [name, size, bar] }, pin) => {
       show(
         name,
         pin
           ? (others[pin.kind] ?? `Backlog of ${visible(pin.name ?? "")}`)
-          : "Nothing: all may go by age or size.",
+          : isKnown
+            ? "Nothing: all may go by age or size."
+            : "Not known while the disk is in trouble.",
       );
       show(size, pin ? bytes(pin.bytes) : "");
       bar.toggleAttribute("hidden", !pin);

@@ -46,6 +46,7 @@ export interface Subscription {
   backlog_bytes: number;
   backlog_age_ms: number | null;
   counting: boolean;
+  overflowing: boolean;
 }
 
 export interface Worker {

@@ -139,8 +139,22 @@ export function section(id, list) {
     });
     const isCut = page.total > page.rows.length;
     showRows(page.rows);
-    show(total, isCut ? `${count(page.rows.length)} of ${count(page.total)}` : count(page.total));
-    show(message, page.refusal ?? (wanted ? "Nothing matches." : list.empty));
+    show(
+      total,
+      page.refusal
+        ? ""
+        : isCut
+          ? `${count(page.rows.length)} of ${count(page.total)}`
+          : count(page.total),
+    );
+    // What stands between backticks is a command.
+    const parts = (page.refusal ?? (wanted ? "Nothing matches." : list.empty)).split("`");
+    showEach(
+      message,
+      parts,
+      () => make("span"),
+      (part, text) => show(part, text, parts.indexOf(text) % 2 ? "code" : ""),
+    );
     message.hidden = page.total > 0;
     search.hidden = page.total === 0 && !wanted && document.activeElement !== search;
     more.hidden = !isCut || limit >= MOST_ROWS;

@@ -31,9 +31,9 @@ pub async fn run(
     let query = paging.query(search);
     if gone {
         let page = monitor.departures(query).await?;
-        return Ok(paging.print(&page, gone_table, "no such client has gone")?);
+        return Ok(paging.print(&page, gone_table, "no clients to show")?);
     }
-    Ok(paging.print(&monitor.connections(query).await?, table, "no such client is connected")?)
+    Ok(paging.print(&monitor.connections(query).await?, table, "no clients to show")?)
 }
 
 fn identity(client: &Client) -> [String; 4] {
@@ -55,24 +55,24 @@ pub fn table(all: &[Connection]) -> Table {
             .waiting
             .clone()
             .or(behind)
-            .unwrap_or_else(|| format!("connected for {}", Roughly::millis(one.connected_ms)));
+            .unwrap_or_else(|| format!("up {}", Roughly::millis(one.connected_ms)));
         let lease = one.client.lease_ms.map(|lease| {
             format!("{:.1}s of {}", one.silent_ms as f64 / 1e3, Roughly::millis(lease))
         });
         let reconnects = one.client.reconnects.map(|count| count.to_string());
         [
             label,
-            user,
-            role,
             state,
-            one.events.to_string(),
-            reconnects.unwrap_or_default(),
             lease.unwrap_or_default(),
+            reconnects.unwrap_or_default(),
+            role,
+            user,
+            one.events.to_string(),
             from,
         ]
     };
     Table::new(
-        ["CLIENT", "USER?", "ROLE", "STATE", "EVENTS", "RECONNECTS", "LEASE AGE", "FROM"],
+        ["CLIENT", "STATE", "LEASE AGE", "RECONNECTS", "ROLE", "USER?", "EVENTS", "FROM"],
         all.iter().map(row),
     )
 }
@@ -82,12 +82,12 @@ pub fn gone_table(all: &[Departure]) -> Table {
         let [label, user, role, from] = identity(&one.client);
         [
             label,
-            user,
-            role,
             format!("{} ago", Roughly::millis(one.gone_ms)),
             one.reason.clone(),
+            role,
+            user,
             from,
         ]
     };
-    Table::new(["CLIENT", "USER?", "ROLE", "GONE", "WHY", "FROM"], all.iter().map(row))
+    Table::new(["CLIENT", "GONE", "WHY", "ROLE", "USER?", "FROM"], all.iter().map(row))
 }

@@ -113,7 +113,7 @@ enum Verb {
 fn main() -> ExitCode {
     let Arguments { target, verb } = match Arguments::try_parse() {
         Err(error) if error.to_string().contains(Token::PREFIX) => {
-            eprint!("{}", Token::hide_in(&error.to_string()));
+            let _ = write!(io::stderr(), "{}", Token::hide_in(&error.to_string()));
             return ExitCode::from(2);
         }
         parsed => parsed.unwrap_or_else(|error| error.exit()),
@@ -141,7 +141,10 @@ fn main() -> ExitCode {
         // As in `holdline sub | head`.
         Err(error) if error.downcast_ref().is_some_and(is_broken_pipe) => ExitCode::SUCCESS,
         Err(error) => {
-            tracing::error!("error: {}", Token::hide_in(&format!("{error:#}")));
+            tracing::error!(
+                "error: {}",
+                output::inert(Token::hide_in(&format!("{error:#}")).as_bytes())
+            );
             ExitCode::FAILURE
         }
     }

@@ -69,7 +69,7 @@ fn print(ping: &Ping) -> io::Result<()> {
         ))?;
     }
     ping.failure.iter().try_for_each(|(step, why)| {
-        print_line(&format!("  {step:<10} failed: {}", inert(why.as_bytes())))
+        print_line(&format!("  {step:<10} FAILED  {}", inert(why.as_bytes())))
     })
 }
 

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use bytesize::ByteSize;
 use holdline_client::{ConnectionState, MAX_PAYLOAD_BYTES, Message, Publisher};
 use tracing::info;
@@ -29,7 +29,7 @@ const MAX_JSON_LINE_BYTES: usize = 7 * MAX_PAYLOAD_BYTES;
 #[command(after_help = "Examples:
   holdline pub orders/eu/created '{\"id\":17}' --key customer-4
   tail -f app.log | holdline pub logs/app --outbox ./outbox
-  holdline sub 'orders/#' --json | holdline pub --json --url tcp://other-broker")]
+  holdline pub --json < saved-from-sub.jsonl")]
 pub struct Arguments {
     /// Levels separated by `/`, such as orders/eu/created
     #[arg(required_unless_present = "json")]
@@ -76,7 +76,9 @@ pub struct Arguments {
 }
 
 impl Arguments {
-    fn message(&self) -> anyhow::Result<Message> {
+    /// With --json there is none, since each line brings its own.
+    fn message(&self) -> anyhow::Result<Option<Message>> {
+        let Some(topic) = self.topic.as_ref().filter(|_| !self.json) else { return Ok(None) };
         let payload = match &self.file {
             Some(path) => File::open(path)
                 .map_err(Into::into)
@@ -84,14 +86,12 @@ impl Arguments {
                 .with_context(|| format!("cannot publish {path:?}"))?,
             None => self.message.clone().unwrap_or_default().into_encoded_bytes(),
         };
-        // With --json, each line brings its own.
-        let topic = self.topic.as_deref().unwrap_or("unused");
         let mut message = self.labels.message(topic, payload);
         message = self.expires_after.into_iter().fold(message, Message::expires_after);
         message = self.idempotency_key.iter().fold(message, Message::idempotency_key);
         message = if self.retain { message.retain() } else { message };
         message.check().with_context(|| format!("cannot publish to {topic:?}"))?;
-        Ok(message)
+        Ok(Some(message))
     }
 }
 
@@ -119,14 +119,15 @@ pub async fn run(target: &Target, arguments: Arguments) -> anyhow::Result<()> {
 async fn publish(
     publisher: &Publisher,
     arguments: &Arguments,
-    message: Message,
+    message: Option<Message>,
     taken: &Cell<u64>,
 ) -> anyhow::Result<()> {
     let feeding = async {
-        if arguments.message.is_none() && arguments.file.is_none() {
+        let is_single = arguments.message.is_some() || arguments.file.is_some();
+        let Some(only) = message.as_ref().filter(|_| is_single) else {
             return feed_lines(publisher, arguments, message, taken).await;
-        }
-        publisher.enqueue_message(&message).await?;
+        };
+        publisher.enqueue_message(only).await?;
         taken.set(1);
         Ok(())
     };
@@ -211,7 +212,7 @@ fn stdin_size() -> Option<u64> {
 async fn feed_lines(
     publisher: &Publisher,
     arguments: &Arguments,
-    mut message: Message,
+    mut message: Option<Message>,
     taken: &Cell<u64>,
 ) -> anyhow::Result<()> {
     let most_bytes = if arguments.json { MAX_JSON_LINE_BYTES } else { MAX_PAYLOAD_BYTES };
@@ -221,35 +222,46 @@ async fn feed_lines(
         let bytes = read_bytes.load(Ordering::Relaxed);
         (bytes, format!("{} read", ByteSize(bytes)))
     };
-    let _bar = (!io::stdin().is_terminal()).then(|| Bar::show(stdin_size(), look));
+    // A pipe may stay open for ever, and its writer may be using the terminal.
+    let _bar = stdin_size().map(|size| Bar::show(Some(size), look));
     if io::stdin().is_terminal() {
         info!("each line that you type is an event; end with Ctrl-D");
     }
     for number in 1u64.. {
-        let place = || format!("stopped at line {number}; the lines before it were published");
+        let place = || match number {
+            1 => "stopped at line 1".into(),
+            _ => format!("stopped at line {number}; the lines before it were published"),
+        };
         let Some(line) = lines.next().await.with_context(place)? else { break };
-        if !arguments.json {
-            message.set_payload(line);
-        } else if let Some(described) = read_json(&line, arguments).with_context(place)? {
-            message = described;
-        } else {
-            continue;
-        }
-        publisher.enqueue_message(&message).await.with_context(place)?;
+        let described;
+        let message = match &mut message {
+            Some(message) => {
+                message.set_payload(line);
+                &*message
+            }
+            None => {
+                described = read_json(&line, arguments.topic.as_deref()).with_context(place)?;
+                let Some(message) = &described else { continue };
+                message
+            }
+        };
+        publisher.enqueue_message(message).await.with_context(place)?;
         taken.set(taken.get() + 1);
     }
     Ok(())
 }
 
 /// A blank line has no event.
-fn read_json(line: &[u8], arguments: &Arguments) -> anyhow::Result<Option<Message>> {
+fn read_json(line: &[u8], topic: Option<&str>) -> anyhow::Result<Option<Message>> {
     let text =
         str::from_utf8(line).context("it is not UTF-8")?.trim_start_matches('\u{feff}').trim();
     if text.is_empty() {
         return Ok(None);
     }
-    let mut message = Message::from_json_event(text)?;
-    arguments.topic.iter().for_each(|topic| message.set_topic(topic));
-    message.check()?;
-    Ok(Some(message))
+    ensure!(
+        text.starts_with('{') && text.ends_with('}'),
+        "it is not one whole object; `jq -c` puts each on a line, and `jq -c '.[]'` those of an array"
+    );
+    let message = Message::from_json_event(text, topic)?;
+    Ok(message.check().map(|()| Some(message))?)
 }

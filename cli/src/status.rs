@@ -91,7 +91,7 @@ fn whole_broker(figures: &Figures) -> impl Iterator<Item = (&'static str, String
         (
             "stored",
             Some(format!(
-                "{stored_events} since the start, on {or_more}{topics} topics; the next seq is {next_seq}"
+                "since the start: events {stored_events}, topics {or_more}{topics}; next seq {next_seq}"
             )),
         ),
         ("confirm", confirm),

@@ -126,16 +126,8 @@ async fn print_events(
 ) -> anyhow::Result<()> {
     const CANNOT_WRITE: &str = "cannot write to stdout";
     let mut output = Output::new(arguments.json);
-    let (total, flushed) = (arguments.count, Arc::new(AtomicU64::new(0)));
-    // Through a pipe, the events may reach this same terminal.
-    let is_to_file = std::fs::metadata("/dev/stdout").is_ok_and(|stdout| stdout.is_file());
-    let look = |flushed: Arc<AtomicU64>| {
-        move || {
-            let events = flushed.load(Ordering::Relaxed);
-            (events, format!("{events} events"))
-        }
-    };
-    let _bar = (is_to_file && total.is_some()).then(|| Bar::show(total, look(flushed.clone())));
+    let flushed = Arc::new(AtomicU64::new(0));
+    let _bar = arguments.count.and_then(|total| show_bar(total, flushed.clone()));
     let mut reader_gone = pin!(reader_gone());
     let (mut unflushed, mut unflushed_bytes, mut printed) = (Vec::<Event>::new(), 0, 0);
     loop {
@@ -178,4 +170,13 @@ async fn print_events(
             Err(fatal) => return Err(fatal.into()),
         }
     }
+}
+
+/// Only beside a file: through a pipe, the events may reach this same terminal.
+fn show_bar(total: u64, flushed: Arc<AtomicU64>) -> Option<Bar> {
+    let look = move || {
+        let events = flushed.load(Ordering::Relaxed);
+        (events, format!("{events} events"))
+    };
+    std::fs::metadata("/dev/stdout").ok()?.is_file().then(|| Bar::show(Some(total), look))
 }

@@ -154,7 +154,8 @@ async fn ask_if_backlog(
 
 fn backlog(one: &Subscription) -> String {
     let more = if one.is_counting { ", still counting" } else { "" };
-    format!("{} events, {}{more}", one.backlog_events, ByteSize(one.backlog_bytes))
+    let events = if one.backlog_events == 1 { "event" } else { "events" };
+    format!("{} {events}, {}{more}", one.backlog_events, ByteSize(one.backlog_bytes))
 }
 
 pub fn table(all: &[Subscription]) -> Table {

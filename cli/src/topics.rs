@@ -24,9 +24,7 @@ pub async fn run(target: &Target, Arguments { search, paging }: Arguments) -> an
     let monitor = target.builder(Monitor::new).timeout(paging.quick.options.timeout);
     let empty = match search {
         Some(_) => "no such topic has had an event since the broker started",
-        None => {
-            "no topic has had an event since the broker started; try `holdline pub hello world`"
-        }
+        None => "no topic that you may read has had an event since the broker started",
     };
     Ok(paging.print(&monitor.topics(paging.query(search)).await?, table, empty)?)
 }

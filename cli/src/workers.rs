@@ -79,29 +79,29 @@ pub fn table(all: &[WorkerListing]) -> Table {
         [
             one.name.to_string(),
             one.summary(),
-            if one.orders.is_stopped { "stopped" } else { "running" }.into(),
-            one.process.clone(),
             status.queue_length.to_string(),
             one.dead_letters.to_string(),
+            error.unwrap_or_default(),
+            if one.orders.is_stopped { "stopped" } else { "running" }.into(),
+            one.process.clone(),
             status.restarts.to_string(),
             age(status.started_at),
             age(status.last_success_at),
             Vec::from_iter(settings).join(" "),
-            error.unwrap_or_default(),
         ]
     };
     let titles = [
         "NAME",
         "STATE",
-        "DESIRED",
-        "PROCESS",
         "QUEUE",
         "DEAD",
+        "LAST ERROR?",
+        "DESIRED",
+        "PROCESS",
         "RESTARTS",
         "STARTED",
         "LAST SUCCESS",
         "SETTINGS?",
-        "LAST ERROR",
     ];
     Table::new(titles, all.iter().map(row))
 }

@@ -34,6 +34,7 @@ codes! {
     106 SUBSCRIPTION_MOVED "the subscription was moved to another position"
     107 ACCESS_CHANGED "this login or some of its rights were revoked"
     108 OUT_OF_MEMORY "the broker is short of memory, and this client was holding some"
+    109 STORAGE_STUCK "the broker's disk is not finishing its writes"
     200 NOT_HOLDLINE "the peer does not speak Holdline's protocol"
     201 UNSUPPORTED_VERSION "the peer speaks another version of the protocol"
     202 FRAME_TOO_LARGE "a frame is too large"

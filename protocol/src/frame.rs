@@ -66,6 +66,8 @@ pub enum ClientFrame {
     Supervise(Vec<(Name, WorkerStatus)>),
     /// Asks for `Time`. A subscriber may send it beside a probe.
     AskTime,
+    /// Closes the connection on purpose, so that operators can tell that from a crash.
+    Goodbye,
 }
 
 /// What a broker sends.

@@ -129,6 +129,8 @@ pub struct Subscription {
     pub backlog_age: Option<Duration>,
     /// How long it has gone unheld, not counting the broker's own downtime.
     pub idle_for: Option<Duration>,
+    /// Whether it has given up events to its cap, and is still over half of that.
+    pub is_overflowing: bool,
 }
 
 impl Subscription {
@@ -149,6 +151,9 @@ impl Subscription {
             words += &format!(" by {}", self.members);
         } else if let Some(idle) = self.idle_for.filter(|_| !self.has_expired) {
             words += &format!(" for {}", Roughly(idle));
+        }
+        if self.is_overflowing {
+            words += ", at its cap";
         }
         if self.standbys > 0 {
             words += &format!(", {} standing by", self.standbys);

@@ -64,7 +64,8 @@ pub struct Status {
 pub struct Problem {
     /// Whether events are not being taken, or are about to be lost.
     pub critical: bool,
-    /// What it is about: `storage`, `subscription`, `worker`, `dead_letters` or `connection`.
+    /// What it is about: `storage`, `subscription`, `worker`, `dead_letters`, `connection` or
+    /// `departure`.
     pub kind: String,
     /// The name concerned, if there is one.
     pub name: Option<String>,
@@ -169,7 +170,7 @@ pub struct Topic {
 pub struct Client {
     /// What it calls itself. Over HTTP, that is its `User-Agent`.
     pub label: String,
-    /// `publisher`, `subscriber`, `member` or `supervisor`.
+    /// `publisher`, `subscriber`, `member`, `standby` or `supervisor`.
     pub role: String,
     /// Its login, if the broker has users.
     pub user: Option<String>,
@@ -201,7 +202,7 @@ pub struct Connection {
     pub events: u64,
     /// For a subscriber that has not caught up, about how old the log is where it is reading.
     pub behind_ms: Option<u64>,
-    /// Why a publisher is held up, or that a subscriber stands by.
+    /// Why a publisher is held up.
     pub waiting: Option<String>,
 }
 
@@ -215,7 +216,7 @@ pub struct Departure {
     pub gone_ms: u64,
     /// Why.
     pub reason: String,
-    /// Whether the broker or the network ended it, and not the client's own side.
+    /// Whether it went without a goodbye.
     pub fault: bool,
 }
 

@@ -124,6 +124,8 @@ pub struct WorkerListing {
     pub status: WorkerStatus,
     /// How many dead letters its name has.
     pub dead_letters: u64,
+    /// How many processes have a worker of its name now.
+    pub live_processes: u32,
 }
 
 impl WorkerListing {
@@ -145,9 +147,11 @@ impl WorkerListing {
         words
     }
 
-    /// Whether it has ended without being stopped, or cannot do its work.
+    /// Whether it cannot do its work, or has ended without being stopped and no other process is
+    /// left.
     pub fn is_troubled(&self) -> bool {
         match self.status.state {
+            _ if self.is_gone && self.live_processes > 0 => false,
             WorkerState::Failed => !self.orders.is_stopped,
             WorkerState::Stopped => self.status.stuck > 0 && !self.is_gone,
             _ if self.is_gone => !self.process.is_empty() && !self.orders.is_stopped,

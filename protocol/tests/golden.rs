@@ -54,6 +54,7 @@ fn client_frames() {
     let publish = Publish { number: 251, settled: 250, sent_at: 6, batch: "B".into() };
     check(ClientFrame::Publish(publish), "02 fb fb 00 fa 06 42");
     check(ClientFrame::Retire, "03");
+    check(ClientFrame::Goodbye, "10");
     for (start, start_hex) in [
         (Start::Now, "00"),
         (Start::Last, "05"),
@@ -191,10 +192,11 @@ fn broker_frames() {
         owner: None,
         backlog_age: Some(std::time::Duration::new(1, 2)),
         idle_for: None,
+        is_overflowing: true,
     };
     check(
         BrokerFrame::Listed(listed),
-        "0e 01 6e 01 01 61 02 03 04 00 01 05 09 00 01 06 07 01 08 00 01 01 02 00",
+        "0e 01 6e 01 01 61 02 03 04 00 01 05 09 00 01 06 07 01 08 00 01 01 02 00 01",
     );
     check(BrokerFrame::Done, "0f");
     check(BrokerFrame::Json("{".into()), "15 01 7b");
@@ -288,8 +290,12 @@ fn frames_of_workers() {
         is_gone: true,
         status,
         dead_letters: 4,
+        live_processes: 5,
     };
-    check(BrokerFrame::Worker(listing.into()), &format!("12 01 6e {ORDERS} 01 70 01 {STATUS} 04"));
+    check(
+        BrokerFrame::Worker(listing.into()),
+        &format!("12 01 6e {ORDERS} 01 70 01 {STATUS} 04 05"),
+    );
     check(ClientFrame::Manage(Command::ListWorkers), "0b 05");
     let set = Order::Set(vec![("k".into(), Some("v".into())), ("j".into(), None)]);
     for (order, order_hex) in [

@@ -11,7 +11,7 @@ use holdline_client::{DeadLetters, Monitor, Start, Subscriptions, Workers};
 use super::paced::Paced;
 use super::send_all;
 use super::stream::Stream;
-use crate::peers::{Holdline, Peer, url, Receiver, Sender};
+use crate::peers::{Holdline, Peer, Receiver, Sender, url};
 use crate::script::{Script, Shape};
 use crate::server::Server;
 

@@ -3,7 +3,6 @@
 use std::cmp::Reverse;
 
 use holdline_journal::storage::run_work;
-use holdline_protocol::error::{ErrorCode, ProtocolError};
 use holdline_protocol::report::{self, Client, Connection, Departure, Page, Query};
 use holdline_protocol::topic::{Filter, Topic};
 
@@ -47,12 +46,11 @@ fn mentions(client: &Client, search: &str) -> bool {
 
 impl Admin<'_> {
     /// Those that the user may read.
-    pub(super) async fn topics(self, query: Query) -> Result<Page<report::Topic>, ProtocolError> {
-        let filter = query.search.contains(['+', '#']).then(|| query.search.parse::<Filter>());
+    pub(super) async fn topics(self, query: Query) -> Page<report::Topic> {
         let filter =
-            filter.transpose().map_err(|error| ErrorCode::INVALID_FILTER.because(error))?;
+            query.search.parse::<Filter>().ok().filter(|_| query.search.contains(['+', '#']));
         let (statistics, account) = (self.context.statistics.clone(), self.account());
-        let listing = run_work(true, move || {
+        run_work(true, move || {
             let is_wanted = |topic: Topic<'_>| {
                 filter.as_ref().map_or_else(
                     || contains(topic.as_str(), &query.search),
@@ -60,8 +58,8 @@ impl Admin<'_> {
                 ) && account.rights().may_read(topic)
             };
             statistics.topics.list(is_wanted, limit_of(&query), statistics.uptime_millis())
-        });
-        Ok(listing.await)
+        })
+        .await
     }
 
     pub(super) async fn connections(self, query: &Query) -> Page<Connection> {

@@ -138,13 +138,14 @@ impl Scrape {
     }
 
     fn write_clients(&self, writer: &mut Writer<'_>) -> fmt::Result {
-        let with_role = |role: Role| {
-            self.survey.connections.iter().filter(move |one| one.client.role == role.as_str())
-        };
-        let by_role =
-            Role::ALL.map(|role| ([("role", role.as_str())], with_role(role).count() as f64));
-        writer.family("connections", "Clients that are connected.", by_role)?;
-        let waiting = with_role(Role::Publisher).filter(|one| one.waiting.is_some()).count();
+        let all = &self.survey.connections;
+        let count = |role| all.iter().filter(|one| one.client.role == role).count() as f64;
+        writer.family(
+            "connections",
+            "Clients that are connected.",
+            Role::WORDS.map(|role| ([("role", role)], count(role))),
+        )?;
+        let waiting = all.iter().filter(|one| one.waiting.is_some()).count();
         writer.one(
             Gauge,
             "waiting_publishers",
@@ -179,6 +180,10 @@ fn write_names(names: &Names, writer: &mut Writer<'_>) -> fmt::Result {
         one.members.max(one.is_held.into()).into()
     })?;
 
+    each("subscription_overflowing", "1 while its cap makes it give up events.", |one| {
+        u8::from(one.is_overflowing).into()
+    })?;
+
     // Zero too, so that a name's first dead letter shows as a rise.
     let mut letters =
         BTreeMap::from_iter(names.subscriptions.iter().map(|one| (one.name.as_str(), 0.0)));
@@ -190,12 +195,8 @@ fn write_names(names: &Names, writer: &mut Writer<'_>) -> fmt::Result {
     )?;
 
     let mut workers = BTreeMap::<_, f64>::new();
-    for one in names.workers.iter().filter(|one| !one.process.is_empty()) {
-        let state = if one.is_gone && one.is_troubled() {
-            "gone".into()
-        } else {
-            one.status.state.to_string()
-        };
+    for one in names.workers.iter().filter(|one| !one.is_gone || one.is_troubled()) {
+        let state = if one.is_gone { "gone".into() } else { one.status.state.to_string() };
         *workers.entry((one.name.as_str(), state)).or_default() += 1.0;
     }
     let by_state =

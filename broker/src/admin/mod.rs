@@ -50,12 +50,12 @@ impl Admin<'_> {
     }
 
     /// As JSON.
-    pub async fn view(self, view: View) -> Result<String, ProtocolError> {
+    pub async fn view(self, view: View) -> String {
         fn text(report: impl Serialize) -> String {
             serde_json::to_string(&report).expect("reports are plain data")
         }
         let _turn = self.take_turn().await;
-        Ok(match view {
+        match view {
             View::Status => text(self.status().await),
             View::History(seconds) => {
                 let seconds = if self.caller.account.sees_all() { seconds } else { 0 };
@@ -66,10 +66,10 @@ impl Admin<'_> {
                         .latest(seconds.try_into().unwrap_or(usize::MAX)),
                 )
             }
-            View::Topics(query) => text(self.topics(query).await?),
+            View::Topics(query) => text(self.topics(query).await),
             View::Connections(query) => text(self.connections(&query).await),
             View::Departures(query) => text(self.departures(&query)),
-        })
+        }
     }
 
     pub async fn subscriptions(self) -> Result<Vec<Subscription>, ErrorCode> {

@@ -1,6 +1,7 @@
 //! Who is behind, who is gone, and why. Each view shows these sentences as they are.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::time::Duration;
 
@@ -24,7 +25,8 @@ const LOST_FOR: Duration = Duration::from_secs(600);
 #[derive(Default)]
 struct Problems {
     total: u64,
-    shown: Vec<Problem>,
+    /// Each with its rank among its kind.
+    shown: Vec<(usize, Problem)>,
 }
 
 pub(super) fn of(survey: &Survey) -> Page<Problem> {
@@ -35,8 +37,12 @@ pub(super) fn of(survey: &Survey) -> Page<Problem> {
         problems.of_workers(names);
     }
     problems.of_connections(survey);
-    problems.shown.sort_by_key(|problem| !problem.critical);
-    Page { total: problems.total, rows: problems.shown }
+    // The worst of each kind comes before the second of any, for a screen that has few lines.
+    problems.shown.sort_by_key(|(rank, problem)| (!problem.critical, *rank));
+    Page {
+        total: problems.total,
+        rows: problems.shown.into_iter().map(|(_, problem)| problem).collect(),
+    }
 }
 
 impl Problems {
@@ -48,22 +54,19 @@ impl Problems {
         describe: impl Fn(T) -> (bool, Option<&'a Name>, String),
     ) {
         self.total += worst_first.len() as u64;
-        for (critical, name, text) in worst_first.into_iter().take(SHOWN_PER_KIND).map(describe) {
-            self.shown.push(Problem {
-                critical,
-                kind: kind.into(),
-                name: name.map(Name::to_string),
-                text,
-            });
+        for (rank, (critical, name, text)) in
+            worst_first.into_iter().take(SHOWN_PER_KIND).map(describe).enumerate()
+        {
+            let name = name.map(Name::to_string);
+            self.shown.push((rank, Problem { critical, kind: kind.into(), name, text }));
         }
     }
 
     fn of_storage(&mut self, survey: &Survey) {
         let Survey { vitals, is_disk_full, stuck_for, failure, .. } = survey;
-        let stuck = stuck_for.filter(|_| failure.is_none());
         let texts = [
             failure.as_ref().map(|why| format!("The log cannot be written, and the broker is stopping: {why}.")),
-            stuck.map(|time| format!("The disk has not finished a write for {}; nothing is being confirmed.", Roughly(time))),
+            stuck_for.map(|time| format!("The disk has not finished a write for {}; nothing is being confirmed.", Roughly(time))),
             is_disk_full.then(|| "The disk is full, so publishers wait. Free some space, or lower --max-disk.".into()),
             vitals.is_log_full.then(|| "The log is at --max-disk with nothing to remove, so publishers wait. Drain a backlog, or raise the limit.".into()),
             vitals.is_retention_suspended.then(|| "Retention is suspended after damage. Check the subscriptions, and start once with --resume-retention.".into()),
@@ -75,7 +78,10 @@ impl Problems {
         let quota = survey.vitals.backlog_quota;
         let mut last_holders = HashMap::<&str, &Departure>::new();
         for gone in &survey.departures {
-            let Some(name) = &gone.client.name else { continue };
+            let Some(name) = gone.client.name.as_ref().filter(|_| gone.client.role != "standby")
+            else {
+                continue;
+            };
             let last = last_holders.entry(name).or_insert(gone);
             *last = if gone.gone_ms < last.gone_ms { gone } else { last };
         }
@@ -90,7 +96,7 @@ impl Problems {
             one.backlog_bytes >= quota / 2 && one.max_backlog.is_none_or(|cap| cap >= quota)
         };
         let is_troubled = |one: &&Subscription| match one.is_held {
-            true => one.backlog_age >= Some(BEHIND) || nears_quota(one),
+            true => one.backlog_age >= Some(BEHIND) || nears_quota(one) || one.is_overflowing,
             false => {
                 one.backlog_events > 0
                     || one.has_expired
@@ -99,7 +105,11 @@ impl Problems {
         };
         let mut troubled = Vec::from_iter(names.subscriptions.iter().filter(is_troubled));
         troubled.sort_by_key(|one| {
-            Reverse((nears_quota(one).then_some(one.backlog_bytes), one.backlog_age))
+            Reverse((
+                nears_quota(one).then_some(one.backlog_bytes),
+                one.is_overflowing,
+                one.backlog_age,
+            ))
         });
         self.add("subscription", troubled, |one| {
             let mut text = match (one.idle_for, one.backlog_age) {
@@ -109,6 +119,7 @@ impl Problems {
                 (Some(idle), _) => {
                     format!("{} has had no subscriber for {}", one.name, Roughly(idle))
                 }
+                _ if one.is_overflowing => format!("{} cannot keep up", one.name),
                 (None, age) => {
                     format!("{} is {} behind", one.name, Roughly(age.unwrap_or_default()))
                 }
@@ -121,7 +132,9 @@ impl Problems {
                     ByteSize(one.backlog_bytes)
                 );
             }
-            if one.backlog_bytes >= quota {
+            if one.is_overflowing {
+                text += ". It is at its cap, and loses its oldest events";
+            } else if one.backlog_bytes >= quota {
                 text += ". It is at its quota, so publishers of its topics wait";
             } else if nears_quota(one) {
                 let _ =
@@ -167,8 +180,21 @@ impl Problems {
         });
     }
 
-    /// Those with a name are covered by their subscription.
+    /// Subscribers with a name are covered by their subscription.
     fn of_connections(&mut self, survey: &Survey) {
+        let mut held_up = BTreeMap::<&str, Vec<&Client>>::new();
+        for one in &survey.connections {
+            one.waiting.iter().for_each(|why| held_up.entry(why).or_default().push(&one.client));
+        }
+        self.add("connection", Vec::from_iter(held_up), |(why, clients)| {
+            let others = if clients.len() > 1 {
+                format!(", like {} more", clients.len() - 1)
+            } else {
+                String::new()
+            };
+            (false, None, format!("Publisher {} waits{others}: {why}.", who(clients[0])))
+        });
+
         let nameless = survey.connections.iter().filter(|one| one.client.name.is_none());
         let mut behind =
             Vec::from_iter(nameless.filter_map(|one| Some((one.behind_ms?, &one.client))));
@@ -183,7 +209,7 @@ impl Problems {
         };
         let mut lost = Vec::from_iter(survey.departures.iter().filter(is_lost));
         lost.sort_by_key(|one| one.gone_ms);
-        self.add("connection", lost, |Departure { client, gone_ms, reason, .. }| {
+        self.add("departure", lost, |Departure { client, gone_ms, reason, .. }| {
             (
                 false,
                 None,

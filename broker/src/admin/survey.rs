@@ -38,7 +38,7 @@ impl Admin<'_> {
         let names = async {
             let (subscriptions, workers, letters) =
                 tokio::try_join!(self.subscriptions(), self.workers(), self.count_letters())?;
-            Ok(Names { subscriptions, workers, letters })
+            Ok::<_, ErrorCode>(Names { subscriptions, workers, letters })
         };
         let (names, connections) = tokio::join!(self.unless_stuck(names), self.all_connections());
         let (statistics, intake) = (&self.context.statistics, &self.context.intake);
@@ -46,28 +46,33 @@ impl Admin<'_> {
         Survey {
             vitals,
             is_disk_full: intake.is_disk_full(),
-            stuck_for: Some(age).filter(|age| *age >= STUCK_AFTER),
+            stuck_for: Some(age).filter(|age| *age >= STUCK_AFTER && !intake.has_failed()),
             failure: statistics.failure.get().cloned(),
             connections,
             departures: self.context.door.departures(&self.caller.account),
-            names,
+            names: names.ok(),
         }
     }
 
     /// It does not begin `asking` a committer that is stuck, so requests cannot pile up there.
-    pub async fn unless_stuck<T>(
+    pub async fn unless_stuck<T, Error: From<ErrorCode>>(
         self,
-        asking: impl Future<Output = Result<T, ErrorCode>>,
-    ) -> Option<T> {
+        asking: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
         let is_stuck = async {
             while self.context.statistics.vitals().0 < STUCK_AFTER {
                 sleep(TICK).await;
             }
+            if self.context.intake.has_failed() {
+                ErrorCode::STORAGE_FAILED
+            } else {
+                ErrorCode::STORAGE_STUCK
+            }
         };
         tokio::select! {
             biased;
-            () = is_stuck => None,
-            answer = asking => answer.ok(),
+            code = is_stuck => Err(code.into()),
+            answer = asking => answer,
         }
     }
 }

@@ -46,6 +46,8 @@ Examples:
   holdline-broker
   holdline-broker --data /var/lib/holdline --max-disk 50GiB
   holdline-broker init --host broker.example.com
+  holdline-broker user add billing --subscribe 'orders/#' --out billing.token
+  holdline-broker backup /backups/monday
 
 Exit codes: 0 for success, 1 for a failure, and 2 for a command line that cannot be parsed."
 )]
@@ -86,15 +88,13 @@ enum Task {
         #[command(flatten)]
         report: verify::Report,
     },
-    /// Print a script that completes these commands in a shell
-    Completions { shell: clap_complete::Shell },
 }
 
 #[tokio::main]
 async fn main() -> ExitCode {
     let arguments = match parse_arguments() {
         Err(error) if error.to_string().contains(Token::PREFIX) => {
-            eprint!("{}", Token::hide_in(&error.to_string()));
+            let _ = write!(io::stderr(), "{}", Token::hide_in(&error.to_string()));
             return ExitCode::from(2);
         }
         parsed => parsed.unwrap_or_else(|error| error.exit()),
@@ -106,7 +106,7 @@ async fn main() -> ExitCode {
         Err(error) => {
             let text = Token::hide_in(&format!("{error:#}"));
             match log_format {
-                logging::Format::Text => eprintln!("error: {text}"),
+                logging::Format::Text => _ = writeln!(io::stderr(), "error: {text}"),
                 logging::Format::Json => tracing::error!("{text}"),
             }
             ExitCode::FAILURE
@@ -137,17 +137,6 @@ async fn run(Arguments { mut flags, task, .. }: Arguments) -> anyhow::Result<()>
         Some(Task::Check(report)) => verify::check(&flags, has_config, &report).await,
         Some(Task::Backup { destination, report }) => {
             verify::back_up(&flags, &destination, &report)
-        }
-        Some(Task::Completions { shell }) => {
-            // Given stdout itself, it would panic on a closed pipe.
-            let mut script = Vec::new();
-            clap_complete::generate(
-                shell,
-                &mut Arguments::command(),
-                "holdline-broker",
-                &mut script,
-            );
-            Ok(io::stdout().write_all(&script)?)
         }
     }
 }

@@ -110,7 +110,10 @@ pub fn run(path: &Path, action: Action) -> anyhow::Result<()> {
 }
 
 pub fn tell_how_to_reload(news: &str) {
-    eprintln!("{news}; a running broker takes this up on SIGHUP (`kill -HUP PID`)");
+    let _ = writeln!(
+        io::stderr(),
+        "{news}; a running broker takes this up on SIGHUP (`kill -HUP PID`)"
+    );
 }
 
 fn edit(users: &mut dyn TableLike, file: &ConfigFile, action: Action) -> anyhow::Result<Outcome> {

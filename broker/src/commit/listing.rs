@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use holdline_protocol::error::ErrorCode;
 use holdline_protocol::named::Subscription;
+use holdline_protocol::position::GapCause;
 
 use super::intake::{Desk, Intake};
 use super::managing::{named, own_filters};
@@ -68,6 +69,8 @@ pub(super) fn describe(desk: &Desk, id: NameId) -> Subscription {
         idle_expiry: named.idle_expiry.map(Duration::from_millis),
         max_backlog: named.max_backlog,
         owner: desk.log.state().owners.of(&named.name).map(str::to_owned),
+        is_overflowing: named.loss.cause == GapCause::BacklogCap
+            && named.max_backlog.is_some_and(|cap| backlog_bytes > cap / 2),
         backlog_age: named
             .oldest_needed()
             .and_then(|seq| desk.log.age_of(seq))

@@ -244,6 +244,7 @@ fn brief(state: &State, name: Name, id: Id) -> Briefing {
 fn describe(state: &State, name: &Name, is_present: &impl Presence) -> Vec<WorkerListing> {
     let Some(worker) = state.workers.all.get(name) else { return Vec::new() };
     let queue_length = queue_length(state, name);
+    let live_processes = (worker.instances.len() - gone(worker, is_present).count()) as u32;
     let listing = |process: &str, is_gone, status| WorkerListing {
         name: name.clone(),
         orders: worker.orders.clone(),
@@ -251,6 +252,7 @@ fn describe(state: &State, name: &Name, is_present: &impl Presence) -> Vec<Worke
         is_gone,
         status: WorkerStatus { queue_length, ..status },
         dead_letters: state.dead_letters.count_of(name),
+        live_processes,
     };
     let each = worker.instances.iter();
     let each = each.map(|(id, one)| listing(&one.process, !is_present(*id), one.status.clone()));

@@ -16,11 +16,9 @@ use crate::limits::MAX_DEPARTURES;
 pub enum Ending {
     /// The client said that it was done.
     Goodbye,
-    /// Its side closed without that.
-    Closed,
     Fault(String),
-    /// It was sent away to connect again at once.
-    Redirected,
+    /// The broker sent it away, and it will come back.
+    SentAway,
 }
 
 #[derive(Default)]
@@ -37,20 +35,27 @@ struct Gone {
     report: Departure,
 }
 
+impl Ending {
+    pub fn vanished() -> Self {
+        Self::Fault("it closed with no goodbye, as a process does that crashes or is killed".into())
+    }
+}
+
 impl From<&LinkError> for Ending {
     fn from(error: &LinkError) -> Self {
         match error {
-            LinkError::Closed => Self::Closed,
+            LinkError::Closed => Self::vanished(),
             // A process that ends with bytes unread resets its connection.
             LinkError::Io(error)
                 if matches!(error.kind(), ErrorKind::ConnectionReset | ErrorKind::BrokenPipe) =>
             {
-                Self::Closed
+                Self::vanished()
             }
             LinkError::Protocol(error) => match error.code {
                 ErrorCode::SHUTTING_DOWN
+                | ErrorCode::STORAGE_FAILED
                 | ErrorCode::SUPERSEDED
-                | ErrorCode::SUBSCRIPTION_MOVED => Self::Redirected,
+                | ErrorCode::SUBSCRIPTION_MOVED => Self::SentAway,
                 ErrorCode::TIMED_OUT => {
                     Self::Fault(format!("it fell silent, and {}", error.detail))
                 }
@@ -62,11 +67,19 @@ impl From<&LinkError> for Ending {
 }
 
 impl Departures {
-    pub fn arrive(&mut self, claim: Claim, serial: u64) {
+    /// A client that is back, or a new one under the name of one that has gone, takes its place.
+    pub fn arrive(&mut self, claim: Claim, user: Option<&str>, name: Option<&str>, serial: u64) {
         self.present.insert(claim.client, serial);
-        if claim.connection > 1 {
-            self.gone.iter_mut().for_each(|list| list.retain(|gone| gone.id != Some(claim.client)));
-        }
+        let list = &mut self.gone[usize::from(name.is_some())];
+        let replaced = match claim.connection {
+            2.. => list.iter().position(|gone| gone.id == Some(claim.client)),
+            _ => name.and_then(|_| {
+                list.iter().position(|Gone { report: Departure { client, .. }, .. }| {
+                    (client.user.as_deref(), client.name.as_deref()) == (user, name)
+                })
+            }),
+        };
+        replaced.and_then(|index| list.remove(index));
     }
 
     pub fn depart(&mut self, id: Option<Id>, serial: u64, client: Client, ending: Ending) {
@@ -80,8 +93,7 @@ impl Departures {
         let has_name = client.name.is_some();
         let (reason, fault) = match ending {
             Ending::Goodbye if has_name => ("it left cleanly".into(), false),
-            Ending::Goodbye | Ending::Redirected => return,
-            Ending::Closed => ("its process ended, or closed the connection".into(), false),
+            Ending::Goodbye | Ending::SentAway => return,
             Ending::Fault(reason) => (reason, true),
         };
         let list = &mut self.gone[usize::from(has_name)];

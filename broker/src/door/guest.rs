@@ -72,7 +72,9 @@ impl Guest {
     /// Lists it among the connections.
     pub fn take_part(&self, part: Part) {
         if let Some(claim) = part.claim {
-            self.door.hall().departures.arrive(claim, self.serial);
+            let Hall { logins, departures, .. } = &mut *self.door.hall();
+            let user = logins.get(&self.serial).and_then(|login| login.account.user());
+            departures.arrive(claim, user, part.name.as_deref(), self.serial);
         }
         *self.activity.part.lock().unwrap() = Some(part);
     }
@@ -133,7 +135,7 @@ impl Guest {
 
 impl Drop for Guest {
     fn drop(&mut self) {
-        self.depart(Ending::Closed);
+        self.depart(Ending::vanished());
         self.door.leave(self.serial, self.source);
     }
 }

@@ -111,7 +111,7 @@ impl Call {
     }
 
     async fn view(&self, view: View) -> Answer {
-        let text = self.admin().view(view).await? + "\n";
+        let text = self.admin().view(view).await + "\n";
         Ok(respond(StatusCode::OK, JSON, text.into(), Some(self.caller.payer.tab())))
     }
 
@@ -129,9 +129,7 @@ impl Call {
         to_json: fn(&Row) -> Value,
     ) -> Answer {
         let _turn = self.admin().take_turn().await;
-        let stuck =
-            || ErrorCode::STORAGE_FAILED.because("it cannot be listed while the disk is stuck");
-        let mut rows = self.admin().unless_stuck(listing).await.ok_or_else(stuck)?;
+        let mut rows = self.admin().unless_stuck(listing).await?;
         rows.retain(|row| {
             query.search.is_empty() || texts(row).iter().any(|text| contains(text, &query.search))
         });
@@ -216,7 +214,9 @@ async fn list_letters(request: Request) -> Answer {
     let (limit, _turn) =
         (call.number("limit")?.unwrap_or(100).max(1), call.admin().take_turn().await);
     let (mut found, mut bytes, mut next) = (Vec::new(), 0, None);
-    'reading: while let Some((picked, through)) = call.admin().read_letters(&letters).await? {
+    'reading: while let Some((picked, through)) =
+        call.admin().unless_stuck(call.admin().read_letters(&letters)).await?
+    {
         for letter in picked {
             if found.len() as u64 >= limit || bytes >= LETTER_PAGE_BYTES {
                 next = Some(letter.first_seq);

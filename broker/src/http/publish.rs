@@ -91,7 +91,7 @@ fn pack(
     let (mut builder, mut batches, mut problems) =
         (BatchBuilder::default(), Vec::new(), Vec::new());
     for (number, text) in (1..).zip(split(body)?) {
-        let event = NewEvent::from_json(text.0, key.map(|key| format!("{key}#{number}")));
+        let event = NewEvent::from_json(text.0, None, key.map(|key| format!("{key}#{number}")));
         let event =
             event.map_err(|problem| bad_request(format_args!("event {number}: {problem}")))?;
         if !builder.has_room_for(&event.draft()) {

@@ -95,7 +95,7 @@ async fn carry_out(visit: Visit<'_>, command: Command) -> Result<Vec<BrokerFrame
         Command::DiscardLetters(letters) => {
             return Ok(moved(letters.clone(), admin.discard_letters(letters).await?));
         }
-        Command::View(view) => return Ok(in_pieces(&admin.view(view).await?)),
+        Command::View(view) => return Ok(in_pieces(&admin.view(view).await)),
     };
     Ok(intake
         .manage(instruction, caller.clone())

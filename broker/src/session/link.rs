@@ -22,6 +22,7 @@ pub(super) struct Link {
     activity: Arc<Activity>,
     /// What else the session keeps for as long as it lasts.
     pub carried_bytes: usize,
+    pub has_said_goodbye: bool,
 }
 
 impl Link {
@@ -31,7 +32,13 @@ impl Link {
         tab: Tab,
         activity: Arc<Activity>,
     ) -> Self {
-        Self { inner: Inner::layered(transport, meter), tab, activity, carried_bytes: 0 }
+        Self {
+            inner: Inner::layered(transport, meter),
+            tab,
+            activity,
+            carried_bytes: 0,
+            has_said_goodbye: false,
+        }
     }
 
     pub fn limit_frames(&mut self, bytes: usize) {
@@ -61,6 +68,10 @@ impl Link {
 
     pub fn try_receive(&mut self) -> Result<Option<ClientFrame>, LinkError> {
         let frame = self.inner.try_receive()?;
+        if matches!(frame, Some(ClientFrame::Goodbye)) {
+            self.has_said_goodbye = true;
+            return Err(LinkError::Closed);
+        }
         // A client that only probes, and reads nothing, is getting nowhere.
         if frame.is_some() && self.inner.unsent_bytes() == 0 {
             self.tab.note_progress();

@@ -59,7 +59,8 @@ pub async fn run(
     let ended =
         dismissal.ends(pin!(serve(&mut link, &meter, transport_name, guest, context))).await;
     let ended = ended.unwrap_or_else(|reason| Err(reason.into()));
-    guest.depart(ended.as_ref().map_or_else(Ending::from, |()| Ending::Goodbye));
+    let fault = ended.as_ref().err().filter(|_| !link.has_said_goodbye);
+    guest.depart(fault.map_or(Ending::Goodbye, Ending::from));
     match ended {
         Ok(()) => debug!("closed"),
         Err(LinkError::Protocol(error)) => {

@@ -38,6 +38,8 @@ pub enum Role {
     Subscriber,
     Member,
     Supervisor,
+    /// A subscriber or a member, while another holds its name.
+    Standby,
 }
 
 /// What a client has said of itself.
@@ -53,11 +55,7 @@ pub struct Part {
 }
 
 impl Role {
-    pub const ALL: [Self; 4] = [Self::Publisher, Self::Subscriber, Self::Member, Self::Supervisor];
-
-    pub fn as_str(self) -> &'static str {
-        ["publisher", "subscriber", "member", "supervisor"][self as usize]
-    }
+    pub const WORDS: [&str; 5] = ["publisher", "subscriber", "member", "supervisor", "standby"];
 }
 
 impl Part {
@@ -142,9 +140,10 @@ impl Activity {
     }
 
     pub fn client(&self, part: &Part, user: Option<&str>) -> Client {
+        let role = if self.is_standing_by.load(Relaxed) { Role::Standby } else { part.role };
         Client {
             label: part.label.to_string(),
-            role: part.role.as_str().into(),
+            role: Role::WORDS[role as usize].into(),
             user: user.map(str::to_owned),
             address: self.peer.map(|peer| peer.to_string()),
             transport: part.transport.into(),
@@ -159,15 +158,14 @@ impl Activity {
     pub fn report(&self, user: Option<&str>) -> Option<Connection> {
         let (client, connected_ms) =
             (self.client(self.part.lock().unwrap().as_ref()?, user), self.connected_millis());
-        let held_up = self.held_up_by.lock().unwrap().as_ref().map(Delay::to_string);
+        let waiting = self.held_up_by.lock().unwrap().as_ref().map(Delay::to_string);
         Some(Connection {
             client,
             connected_ms,
             silent_ms: connected_ms.saturating_sub(self.heard_millis.load(Relaxed)),
             events: self.events.load(Relaxed),
             behind_ms: None,
-            waiting: held_up
-                .or_else(|| self.is_standing_by.load(Relaxed).then(|| "standing by".into())),
+            waiting,
         })
     }
 

@@ -62,7 +62,7 @@ impl Load {
         subscribers: u16,
         patience: Duration,
     ) -> anyhow::Result<Self> {
-        Message::new(topic, "").check().with_context(|| format!("cannot publish to {topic:?}"))?;
+        Message::new(topic, "").check()?;
         let publisher = |_| target.builder(Publisher::builder).timeout(patience).connect();
         let subscriber =
             |_| target.builder(Subscriber::builder).filter(topic).timeout(patience).connect();

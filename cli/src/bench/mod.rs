@@ -5,9 +5,9 @@ mod load;
 use std::num::NonZero;
 use std::time::Duration;
 
-use anyhow::ensure;
+use anyhow::Context;
 use bytesize::ByteSize;
-use holdline_client::MAX_PAYLOAD_BYTES;
+use holdline_client::{MAX_PAYLOAD_BYTES, Monitor};
 use serde_json::json;
 use tracing::info;
 
@@ -16,8 +16,12 @@ use crate::listing::QuickOptions;
 use crate::table::{Table, micros, rate};
 use crate::target::Target;
 
-/// By default it stores this much at most, since it may be given a broker that is in use.
-const USUAL_BYTES: u64 = 256 * 1024 * 1024;
+/// The broker may be in use, so by default it gets only a small share of its log's size; or a
+/// little, if this user may not know that.
+const LOG_SHARE: u64 = 32;
+const MOST_BYTES: u64 = 256 * 1024 * 1024;
+const BLIND_BYTES: u64 = 8 * 1024 * 1024;
+
 const USUAL_EVENTS: u64 = 2_000_000;
 const USUAL_PACED_SECONDS: u64 = 5;
 const AWAITED_EVENTS: u64 = 1000;
@@ -26,7 +30,7 @@ const PERCENTILES: [(&str, f64); 4] = [("p50", 0.5), ("p99", 0.99), ("p99.9", 0.
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Its events are real: they take room in the log, and reach any subscriber whose filter matches.
+    after_help = "Its events are real: they take room in the log, and so push the oldest out of a full one.
 Latency runs from when an event was due to be sent until a subscriber has it.
 
 Examples:
@@ -36,10 +40,10 @@ Examples:
 )]
 pub struct Arguments {
     /// The size of each payload, from 8 bytes
-    #[arg(long, default_value = "128B")]
+    #[arg(long, default_value = "128B", value_parser = parse_size)]
     size: ByteSize,
 
-    /// The events to send [default: 2000000 or 256MiB, whichever is less; or 5s at --rate]
+    /// The events to send [default: 2000000, or 5s at --rate; within 256MiB and a 32nd of the log]
     #[arg(long, value_name = "N")]
     count: Option<NonZero<u64>>,
 
@@ -55,31 +59,36 @@ pub struct Arguments {
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=1000))]
     subscribers: u16,
 
-    /// What its topic begins with; a random level follows
-    #[arg(long, value_name = "PREFIX", default_value = "bench")]
+    /// What its topic begins with; a random level follows. No leading wildcard matches a `$`
+    #[arg(long, value_name = "PREFIX", default_value = "$bench")]
     topic: String,
 
     #[command(flatten)]
     quick: QuickOptions,
 }
 
+fn parse_size(text: &str) -> Result<ByteSize, &'static str> {
+    let is_allowed =
+        |size: &ByteSize| (STAMP_BYTES as u64..=MAX_PAYLOAD_BYTES as u64).contains(&size.0);
+    text.parse().ok().filter(is_allowed).ok_or("write a size from 8B to 8MiB")
+}
+
 pub async fn run(target: &Target, arguments: Arguments) -> anyhow::Result<()> {
     let Arguments { size: ByteSize(size), count, rate, publishers, subscribers, topic, quick } =
         arguments;
-    ensure!(
-        (STAMP_BYTES as u64..=MAX_PAYLOAD_BYTES as u64).contains(&size),
-        "--size is from 8B to 8MiB"
-    );
+    let patience = quick.options.timeout.max(Duration::from_millis(100));
+    let log = target.builder(Monitor::new).timeout(patience).status().await?.broker;
+    let usual_bytes = log.map_or(BLIND_BYTES, |log| MOST_BYTES.min(log.disk.max_bytes / LOG_SHARE));
     let usual = rate.map_or(USUAL_EVENTS, |rate| rate.get().saturating_mul(USUAL_PACED_SECONDS));
-    let count = count.map_or(usual.min(USUAL_BYTES / size), NonZero::get);
+    let count = count.map_or(usual.min(usual_bytes / size).max(1), NonZero::get);
     let phases = match rate {
         Some(rate) => vec![(Pace::Rate(rate.get()), count)],
         None => vec![(Pace::Flood, count), (Pace::Awaited, AWAITED_EVENTS.min(count.div_ceil(10)))],
     };
     let topic = format!("{topic}/{:08x}", fastrand::u32(..));
-    let patience = quick.options.timeout.max(Duration::from_millis(100));
-    let mut load =
-        Load::connect(target, &topic, size as usize, publishers, subscribers, patience).await?;
+    let mut load = Load::connect(target, &topic, size as usize, publishers, subscribers, patience)
+        .await
+        .with_context(|| format!("cannot use {topic:?}; --topic names another"))?;
     info!("sending {} to {topic:?}", ByteSize(count.saturating_mul(size)));
     let mut measured = Vec::new();
     for (pace, count) in phases {

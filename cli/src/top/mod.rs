@@ -28,10 +28,11 @@ const TABS: [&str; 6] =
 /// As far as a list can be scrolled.
 const MOST_ROWS: usize = 500;
 const HISTORY_SECONDS: u64 = 120;
+const REDRAW: Duration = Duration::from_millis(500);
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Keys: Tab, the arrows or 1 to 6 choose a list and scroll it; q quits. With --json, it prints the \
+    after_help = "Keys: Tab or 1 to 6 choose a list, the arrows scroll it, and q quits. With --json, it prints the \
 status at each interval.
 
 Examples:
@@ -65,8 +66,10 @@ impl Arguments {
 }
 
 pub async fn run(target: &Target, arguments: Arguments) -> anyhow::Result<()> {
-    let (options, interval) =
-        (&arguments.quick.options, arguments.interval.max(Duration::from_millis(100)));
+    let (options, interval) = (
+        &arguments.quick.options,
+        arguments.interval.clamp(Duration::from_millis(100), Duration::from_secs(24 * 3600)),
+    );
     let monitor = target.builder(Monitor::new).timeout(options.timeout);
     if options.json {
         loop {
@@ -118,17 +121,21 @@ async fn watch(
                     }
                     Err(error) => return Err(error.into()),
                 }
-                looking = look_after(pause, screen.tab);
+                (screen.asked_at, looking) = (Instant::now() + pause, look_after(pause, screen.tab));
             }
             input = inputs.recv() => {
                 let tab = screen.tab;
                 match input {
                     Some(Event::Key(key)) if key.kind != KeyEventKind::Release && !obey(key, &mut screen) => return Ok(()),
-                    Some(_) if screen.tab != tab => (screen.scroll, looking) = (0, look_after(Duration::ZERO, screen.tab)),
+                    Some(_) if screen.tab != tab => {
+                        (screen.scroll, screen.hidden_columns, screen.asked_at) = (0, 0, Instant::now());
+                        looking = look_after(Duration::ZERO, screen.tab);
+                    }
                     Some(_) => {}
                     None => return Ok(()),
                 }
             }
+            () = sleep(REDRAW) => {}
             () = signals.next() => return Ok(()),
         }
     }
@@ -139,8 +146,10 @@ fn obey(key: KeyEvent, screen: &mut Screen) -> bool {
     match key.code {
         KeyCode::Char('q') | KeyCode::Esc => return false,
         KeyCode::Char('c') if key.modifiers.contains(KeyModifiers::CONTROL) => return false,
-        KeyCode::Tab | KeyCode::Right => screen.tab = (screen.tab + 1) % TABS.len(),
-        KeyCode::BackTab | KeyCode::Left => screen.tab = (screen.tab + TABS.len() - 1) % TABS.len(),
+        KeyCode::Right => screen.hidden_columns += 1,
+        KeyCode::Left => screen.hidden_columns = screen.hidden_columns.saturating_sub(1),
+        KeyCode::Tab => screen.tab = (screen.tab + 1) % TABS.len(),
+        KeyCode::BackTab => screen.tab = (screen.tab + TABS.len() - 1) % TABS.len(),
         KeyCode::Char(digit @ '1'..='6') => screen.tab = digit as usize - '1' as usize,
         KeyCode::Down => screen.scroll += 1,
         KeyCode::Up => screen.scroll = screen.scroll.saturating_sub(1),

@@ -72,5 +72,6 @@ pub(super) async fn dial(
         dead_after,
         silence,
         was_expecting: false,
+        has_failed: false,
     })
 }

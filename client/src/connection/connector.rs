@@ -128,7 +128,8 @@ impl Connector {
     }
 
     /// Notes the end of a connection.
-    pub fn lost(&mut self, connection: Connection, fault: Fault) -> Result<(), Stopped> {
+    pub fn lost(&mut self, mut connection: Connection, fault: Fault) -> Result<(), Stopped> {
+        connection.has_failed = true;
         if let Some(since) = self.working_since.take() {
             self.backoff.begin_outage(Instant::now(), since.elapsed());
         } else {

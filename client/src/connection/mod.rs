@@ -14,12 +14,14 @@ mod state;
 use std::pin::Pin;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use holdline_protocol::address::Address;
 use holdline_protocol::codec::LinkError;
 use holdline_protocol::error::{ErrorCode, ProtocolError};
 use holdline_protocol::frame::{BrokerFrame, ClientFrame};
 use holdline_protocol::link::Pumped;
 use holdline_protocol::login::Welcome;
+use tokio::task::coop::unconstrained;
 use tokio::time::{Instant, Sleep};
 
 pub(crate) use self::clock::BrokerClock;
@@ -112,6 +114,18 @@ pub(crate) struct Connection {
     dead_after: Duration,
     silence: Pin<Box<Sleep>>,
     was_expecting: bool,
+    has_failed: bool,
+}
+
+/// However a client ends in good order, even with its runtime, the broker hears so if it can at
+/// once.
+impl Drop for Connection {
+    fn drop(&mut self) {
+        if !self.has_failed && !std::thread::panicking() {
+            self.link.send(ClientFrame::Goodbye);
+            unconstrained(self.link.pump(false)).now_or_never();
+        }
+    }
 }
 
 impl Connection {

@@ -89,7 +89,7 @@ impl Ping {
         match check::dial(dialer, address, socket, terms, deadline, begin).await {
             Ok(connection) => {
                 self.passed.push((Step::Login, current.1.elapsed()));
-                self.user = connection.welcome.user;
+                self.user = connection.welcome.user.clone();
             }
             Err(fault) => {
                 let step = blame(&fault, current.0);

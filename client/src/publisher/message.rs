@@ -48,10 +48,10 @@ impl Message {
     }
 
     /// The event that `text` describes, in the form of `holdline sub --json`. It keeps its
-    /// `published_at`, from which its expiry counts.
-    pub fn from_json_event(text: &str) -> Result<Self, Error> {
+    /// `published_at`, from which its expiry counts. A `topic` replaces its own.
+    pub fn from_json_event(text: &str, topic: Option<&str>) -> Result<Self, Error> {
         let NewEvent { topic, payload, metadata, time } =
-            NewEvent::from_json(text, None).map_err(Error::Json)?;
+            NewEvent::from_json(text, topic, None).map_err(Error::Json)?;
         Ok(Self { topic: topic.into(), payload: payload.into_owned().into(), metadata, time })
     }
 
@@ -87,11 +87,6 @@ impl Message {
     pub fn idempotency_key(mut self, key: impl AsRef<str>) -> Self {
         self.metadata.push(Field::IdempotencyKey(key.as_ref()));
         self
-    }
-
-    /// Replaces the topic.
-    pub fn set_topic(&mut self, topic: &str) {
-        topic.clone_into(&mut self.topic);
     }
 
     /// Replaces the payload, so that one message can serve many events.

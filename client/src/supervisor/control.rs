@@ -70,6 +70,7 @@ impl Control {
             match self.converse(&mut connection).await {
                 // Once the broker has closed its side, the next process finds this one gone.
                 Ok(()) => {
+                    connection.link.send(ClientFrame::Goodbye);
                     connection.link.close().await;
                     break;
                 }

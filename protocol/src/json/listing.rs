@@ -27,6 +27,7 @@ impl Subscription {
             "backlog_bytes": self.backlog_bytes,
             "backlog_age_ms": millis(self.backlog_age),
             "counting": self.is_counting,
+            "overflowing": self.is_overflowing,
             "idle_for_ms": millis(self.idle_for),
             "idle_expiry_ms": millis(self.idle_expiry),
             "max_backlog_bytes": self.max_backlog,

@@ -27,10 +27,10 @@ pub struct NewEvent<'a> {
 }
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields, expecting = "an object with a topic and a payload")]
+#[serde(deny_unknown_fields)]
 struct Json<'a> {
     #[serde(borrow)]
-    topic: Cow<'a, str>,
+    topic: Option<Text<'a>>,
     payload: Option<&'a RawValue>,
     payload_base64: Option<String>,
     key: Option<String>,
@@ -40,7 +40,7 @@ struct Json<'a> {
     expires_after_ms: Option<u64>,
     idempotency_key: Option<String>,
     published_at: Option<&'a str>,
-    /// With these, a delivered event can be sent as it is.
+    /// With these, a delivered event or a dead letter can be sent as it is.
     #[serde(rename = "seq")]
     _seq: Option<IgnoredAny>,
     #[serde(rename = "position")]
@@ -49,12 +49,35 @@ struct Json<'a> {
     _stored_at: Option<IgnoredAny>,
     #[serde(rename = "possible_repeat")]
     _possible_repeat: Option<IgnoredAny>,
+    #[serde(rename = "original_seq")]
+    _original_seq: Option<IgnoredAny>,
+    #[serde(rename = "rejected_at")]
+    _rejected_at: Option<IgnoredAny>,
+    #[serde(rename = "attempts")]
+    _attempts: Option<IgnoredAny>,
+    #[serde(rename = "error")]
+    _error: Option<IgnoredAny>,
 }
 
+/// Inside an `Option`, a bare `Cow` would always be copied.
+#[derive(Deserialize)]
+struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+
 impl<'a> NewEvent<'a> {
-    /// `usual_key` is its idempotency key, unless it has its own.
-    pub fn from_json(text: &'a str, usual_key: Option<String>) -> Result<Self, Error> {
+    /// `topic` replaces its own. `usual_key` is its idempotency key, unless it has its own.
+    pub fn from_json(
+        text: &'a str,
+        topic: Option<&'a str>,
+        usual_key: Option<String>,
+    ) -> Result<Self, Error> {
+        if !text.trim_start().starts_with('{') {
+            return Err(Error::custom("an event is an object with a topic and a payload"));
+        }
         let json: Json = serde_json::from_str(text)?;
+        let topic = topic
+            .map(Cow::from)
+            .or(json.topic.map(|Text(own)| own))
+            .ok_or_else(|| Error::missing_field("topic"))?;
         let payload = match (json.payload.map(RawValue::get), json.payload_base64) {
             (Some(_), Some(_)) => Err(Error::custom("it has both `payload` and `payload_base64`"))?,
             (Some(text), _) if text.starts_with('"') => {
@@ -79,7 +102,7 @@ impl<'a> NewEvent<'a> {
             .chain(json.expires_after_ms.map(Field::TimeToLive))
             .chain(idempotency_key.as_deref().map(Field::IdempotencyKey));
         fields.for_each(|field| metadata.push(field));
-        Ok(Self { topic: json.topic, payload, metadata, time })
+        Ok(Self { topic, payload, metadata, time })
     }
 
     /// Its parts, for a batch.

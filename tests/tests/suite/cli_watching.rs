@@ -1,6 +1,6 @@
 //! The verbs that look at a broker, and events as JSON both ways.
 
-use holdline_client::{MAX_PAYLOAD_BYTES, Message, Start, Subscriber};
+use holdline_client::{MAX_PAYLOAD_BYTES, Message, NewSubscription, Start, Subscriber};
 use holdline_tests::embedded::Embedded;
 use holdline_tests::process::{holdline, run};
 use holdline_tests::secured::Secured;
@@ -46,11 +46,14 @@ async fn what_sub_prints_as_json_goes_through_pub_with_nothing_changed() {
     assert!(own_parts(&first) == own_parts(&dump(&to.url).await));
 
     let mut moved = to.subscriber("#", Start::Now).await;
-    let input = b"{\"topic\": \"a\", \"payload\": \"x\"}\n\n{\"topic\": \"a\"}";
+    let input = b"{\"payload\": \"x\"}\n\n{\"topic\": \"a\"}";
     holdline(&to.url, &["pub", "other", "--json"], input)
         .await
         .failure(&["line 3", "no `payload`"]);
     assert_eq!(holdline_tests::numbers::next(&mut moved).await.topic(), "other");
+    for (input, words) in [("{\n", "jq -c"), ("[{}]", "jq -c"), (r#"{"\rx\n": 1}"#, r"\u000dx\n")] {
+        holdline(&to.url, &["pub", "--json"], input.as_bytes()).await.failure(&[words]);
+    }
 }
 
 #[tokio::test]
@@ -79,7 +82,6 @@ async fn each_view_prints_a_table_or_json_and_no_text_of_users_drives_the_termin
         assert_eq!(objects(&printed)[0].pointer(pointer), Some(&wanted), "{verb}");
     }
     holdline(&broker.url, &["top"], b"").await.failure(&["needs a terminal"]);
-    holdline(&broker.url, &["topics", "a#"], b"").await.failure(&["filter is invalid"]);
 }
 
 #[tokio::test]
@@ -113,7 +115,7 @@ async fn ping_names_the_step_that_failed() {
             .await;
     let text = String::from_utf8(both.success()).unwrap();
     assert!(
-        ["connect    failed", "TLS        ok", "as admin"].iter().all(|words| text.contains(words)),
+        ["connect    FAILED", "TLS        ok", "as admin"].iter().all(|words| text.contains(words)),
         "{text}"
     );
 }
@@ -137,7 +139,11 @@ async fn bench_sends_what_it_says_and_reports_a_refusal() {
     let figures = broker.monitor().status().await.unwrap().broker.unwrap();
     assert_eq!((figures.stored_events, figures.delivered_events), (1150, 2250));
 
-    let secured = Secured::start(&["reader --subscribe #"]).await;
+    // By default it leaves a small log's history, and its names' backlogs, alone.
+    broker.subscriptions().create(NewSubscription::new("all").filter("#")).await.unwrap();
+    assert!(bench("--size 64KiB").await[0]["events"] == 128 && broker.backlog_of("all").await == 0);
+
+    let secured = Secured::start(&["reader --subscribe $bench/#"]).await;
     secured.holdline("reader", "bench").await.failure(&["may not publish"]);
 }
 
@@ -170,5 +176,4 @@ async fn each_verb_has_examples_in_its_help_and_completes_in_a_shell() {
             "{verb}"
         );
     }
-    assert!(text("holdline-broker", &["completions", "bash"]).await.contains("--max-disk"));
 }

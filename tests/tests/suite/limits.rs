@@ -66,7 +66,7 @@ async fn a_stranger_has_only_so_much_time_so_many_bytes_and_so_much_company() {
     let (mut eager, mut answers) = (raw::dial(&broker.url("http")).await, String::new());
     eager.write_all(&b"GET / HTTP/1.1\r\nhost: localhost\r\n\r\n".repeat(5)).await.unwrap();
     soon(eager.read_to_string(&mut answers)).await.unwrap();
-    assert_eq!(answers.matches("HTTP/1.1 404").count(), 1);
+    assert_eq!(answers.matches("HTTP/1.1 200").count(), 1);
     // The first records of a handshake message of 60,000 bytes.
     let mut wordy = raw::dial(&broker.url("tls")).await;
     wordy

@@ -10,6 +10,7 @@ use holdline_journal::storage::SimulatedDisk;
 use holdline_protocol::frame::{ClientFrame, Id, Subscribe};
 use holdline_tests::embedded::{Embedded, first_listed, on};
 use holdline_tests::numbers::{TOPIC, expect, next, send, store};
+use holdline_tests::process::{Ran, command, signal};
 use holdline_tests::secured::Secured;
 use holdline_tests::{millis, raw};
 
@@ -264,4 +265,65 @@ async fn a_user_sees_only_its_own_and_a_monitor_sees_all_but_changes_nothing() {
         http.get("/v1/dead-letters/list?name=bob").await.refusal(403, "only its owner");
         broker.holdline(user, "subscriptions delete bob --yes").await.failure(&["only its owner"]);
     }
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn clean_exits_leave_no_trace_and_a_kill_is_a_problem_until_another_takes_its_place() {
+    let broker = Embedded::memory().await;
+    let start = |words: &str| {
+        let arguments = Vec::from_iter(words.split(' '));
+        command("holdline", &arguments).env("HOLDLINE_URL", &broker.url).spawn().unwrap()
+    };
+    let until_present = |count| until_status(&broker, move |status| status.connections == count);
+    let outbox = tempfile::tempdir().unwrap();
+    let workers = [(); 2].map(|()| start("work a --name w --shared --reply -- cat"));
+    until_present(6).await;
+    broker.until_listed("w", |one| one.members == 2).await;
+    for words in [
+        "request a x",
+        &format!("pub b x --outbox {}", outbox.path().display()),
+        "sub b --from start --count 1",
+    ] {
+        Ran::of(start(words)).await.success();
+    }
+    until_present(6).await;
+    assert_eq!(broker.monitor().departures(Query::default()).await.unwrap().total, 0);
+
+    // One that is left of a group does its work, so only the loss itself is news.
+    let [mut killed, stopped] = workers;
+    killed.kill().await.unwrap();
+    until_present(3).await;
+    let problems =
+        until_problem(&broker, &["Lost supervisor", "crashes or is killed"]).await.problems;
+    assert_eq!(problems.total, 2, "its supervisor and its replies: {problems:?}");
+    signal(&stopped, "TERM").await;
+    Ran::of(stopped).await.success();
+    until_present(0).await;
+    let gone = broker.monitor().departures(Query::default()).await.unwrap().rows;
+    assert_eq!(
+        Vec::from_iter(gone.iter().map(|one| one.fault)),
+        [false, true, true, true],
+        "{gone:?}"
+    );
+
+    let mut holder = start("sub c --name n");
+    broker.until_listed("n", |one| one.is_held).await;
+    holder.kill().await.unwrap();
+    until_problem(&broker, &["n has had no subscriber", "crashes or is killed"]).await;
+    let _next = broker.named("n", "c", Start::Now).await;
+    assert_eq!(broker.monitor().departures(search("subscriber", 9)).await.unwrap().total, 0);
+}
+
+#[tokio::test]
+async fn a_held_name_that_loses_events_to_its_cap_is_a_problem() {
+    let broker = Embedded::memory().await;
+    let capped = NewSubscription::new("capped").filter(TOPIC).max_backlog(Some(100_000));
+    broker.subscriptions().create(capped).await.unwrap();
+    let (_slow, publisher) =
+        (broker.named("capped", TOPIC, Start::Now).await, broker.publisher().await);
+    store(&publisher, 0..80, 1000).await;
+    assert_eq!(broker.monitor().status().await.unwrap().problems.total, 0);
+    store(&publisher, 80..300, 1000).await;
+    until_problem(&broker, &["capped cannot keep up", "loses its oldest events"]).await;
 }

@@ -109,11 +109,14 @@ async fn a_broker_that_is_told_to_stop_first_confirms_what_it_has_taken() {
 async fn the_status_says_that_the_disk_is_stuck_and_does_not_wait_for_it() {
     let is_stalled = Arc::new(AtomicBool::new(false));
     let storage = Stalling(MemoryStorage::default(), is_stalled.clone());
-    let broker = Embedded::start(Config::storage(Arc::new(storage))).await;
+    let (broker, http) = Embedded::with_http(Config::storage(Arc::new(storage))).await;
     let publisher = broker.publisher().await;
     is_stalled.store(true, Ordering::SeqCst);
     send(&publisher, 0..1, 8).await;
     until(|| publisher.state().current() == ConnectionState::Waiting(Delay::SlowSync)).await;
+    for route in ["/v1/dead-letters/list?name=a", "/v1/subscriptions"] {
+        http.get(route).await.refusal(503, "not finishing");
+    }
     let stuck = broker.monitor().status().await.unwrap();
     is_stalled.store(false, Ordering::SeqCst);
     assert!(stuck.problems.rows[0].text.contains("has not finished a write"), "{stuck:?}");
