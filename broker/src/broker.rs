@@ -115,7 +115,7 @@ impl Broker {
                     statistics.history.tick(&statistics.totals, || context.feed.now());
                 }
                 Some(arrival) = arrivals.next(), if sessions.len() < capacity => {
-                    let span = info_span!("client", peer = arrival.peer.map(field::display), user = field::Empty);
+                    let span = info_span!("client", peer = arrival.peer.map(field::display), user = field::Empty, id = field::Empty);
                     let guest = self.door.admit(arrival.peer, statistics.totals.clone());
                     sessions.spawn(connection::run(arrival, guest, context.clone()).instrument(span));
                 }

@@ -10,7 +10,8 @@ use holdline_protocol::topic::Filter;
 
 use crate::limits::{
     INTAKE_BYTES, InvalidLimit, Limits, MAX_DEAD_LETTERS, MAX_IDEMPOTENCY_KEYS,
-    MAX_RETAINED_TABLE_BYTES, MAX_WORKER_ENTRIES, SEGMENT_BYTES, SHARED_WAITING_BYTES,
+    MAX_RETAINED_TABLE_BYTES, MAX_SESSION_BYTES, MAX_WORKER_ENTRIES, SEGMENT_BYTES,
+    SHARED_WAITING_BYTES,
 };
 use crate::listener::Kind;
 use crate::log::Usage;
@@ -185,6 +186,10 @@ impl Config {
 
     pub(crate) fn has_room_for_letters(&self, count: u64, bytes: u64) -> bool {
         count <= MAX_DEAD_LETTERS.min(self.max_bytes / 1024) && bytes <= self.max_bytes / 8
+    }
+
+    pub(crate) fn max_session_bytes(&self) -> usize {
+        MAX_SESSION_BYTES.min(self.max_bytes / 32) as usize
     }
 
     pub(crate) fn max_worker_entries(&self) -> usize {

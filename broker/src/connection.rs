@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use holdline_protocol::address::Scheme;
 use holdline_protocol::error::ErrorCode;
 use holdline_protocol::link::Transport;
 use holdline_protocol::meter::Meter;
@@ -12,7 +11,7 @@ use tracing::debug;
 use crate::context::Context;
 use crate::door::Guest;
 use crate::listener::Arrival;
-use crate::{http, session};
+use crate::{http, mqtt, session};
 
 pub async fn run(arrival: Arrival, mut guest: Guest, context: Arc<Context>) {
     let (mut transport, meter) = Meter::attach(arrival.transport);
@@ -22,33 +21,29 @@ pub async fn run(arrival: Arrival, mut guest: Guest, context: Arc<Context>) {
         let Some(secured) = Box::pin(secure(transport, &mut guest, &context)).await else { return };
         transport = secured;
     }
-    let guest = Arc::new(guest);
-    let transport_name = match (arrival.peer, arrival.kind.scheme) {
-        (None, _) => "local",
-        (_, Scheme { is_web: false, is_tls, .. }) => {
-            if is_tls {
-                "tls"
-            } else {
-                "tcp"
-            }
-        }
-        (_, Scheme { is_web: true, is_tls, .. }) => {
-            if is_tls {
-                "wss"
-            } else {
-                "ws"
-            }
-        }
-    };
-    if arrival.kind.scheme.is_web {
+    let (guest, scheme) = (Arc::new(guest), arrival.kind.scheme);
+    let mut is_mqtt = scheme.is_mqtt;
+    if scheme.is_web {
         // hyper bounds the head of a request, and can say so; and a stranger gets only one.
         meter.allow(Meter::UNLIMITED);
         let serving = http::serve(transport, guest.clone(), arrival.kind, context.clone());
-        let Some(websocket) = Box::pin(serving).await else { return };
-        transport = websocket;
+        let Some(upgraded) = Box::pin(serving).await else { return };
+        (transport, is_mqtt) = upgraded;
         meter.allow(guest.door.limits.login_size);
     }
-    session::run(transport, meter, transport_name, &guest, &context).await;
+    let [plain, secured] = match (is_mqtt, scheme.is_web) {
+        _ if arrival.peer.is_none() => ["local"; 2],
+        (false, false) => ["tcp", "tls"],
+        (false, true) => ["ws", "wss"],
+        (true, false) => ["mqtt", "mqtts"],
+        (true, true) => ["mqtt+ws", "mqtt+wss"],
+    };
+    let transport_name = if scheme.is_tls { secured } else { plain };
+    if is_mqtt {
+        Box::pin(mqtt::run(transport, meter, transport_name, &guest, &context)).await;
+    } else {
+        session::run(transport, meter, transport_name, &guest, &context).await;
+    }
 }
 
 async fn secure(

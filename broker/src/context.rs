@@ -12,6 +12,7 @@ use crate::delivery::Feed;
 use crate::door::Door;
 use crate::group::Groups;
 use crate::limits::MAX_REPORTS;
+use crate::mqtt::Takeovers;
 use crate::session::Fences;
 use crate::statistics::Statistics;
 
@@ -21,6 +22,7 @@ pub struct Context {
     pub feed: Arc<Feed>,
     pub groups: Groups,
     pub fences: Arc<Fences>,
+    pub takeovers: Takeovers,
     /// Tells supervisors' sessions to look at their workers' orders.
     pub orders_given: watch::Sender<()>,
     pub statistics: Arc<Statistics>,
@@ -49,6 +51,7 @@ impl Context {
             feed,
             groups,
             fences: Arc::default(),
+            takeovers: Takeovers::default(),
             orders_given: watch::Sender::new(()),
             stopping,
             closing,

@@ -17,7 +17,7 @@
 //! | `listener` | Accepts connections |
 //! | `door`, `access` | Count them, log them in, and say what each may do |
 //! | `connection` | Takes one through TLS to its front end |
-//! | `session`, `http` | The front ends: Holdline's protocol, and plain HTTP |
+//! | `session`, `http`, `mqtt` | The front ends: Holdline's protocol, plain HTTP, and MQTT |
 //! | `commit` | Orders batches, drops resends, and syncs a group at a time |
 //! | `log` | The records, and the state that follows from them |
 //! | `delivery` | Serves each subscriber from its position, out of memory or off the disk |
@@ -26,8 +26,8 @@
 //! | `statistics`, `admin` | Count all that, and show it to operators |
 //!
 //! `broker` starts and stops them, and `context` is what connections share. `config`, `limits`,
-//! `memory` and `dismissal` bound them, and `check` works on a log without them. `command` is the
-//! binary.
+//! `memory`, `upkeep` and `dismissal` bound them, and `check` works on a log without them.
+//! `command` is the binary.
 
 mod access;
 mod admin;
@@ -47,11 +47,15 @@ mod limits;
 mod listener;
 mod log;
 mod memory;
+mod mqtt;
 mod retention;
 mod session;
 mod statistics;
+mod upkeep;
 
-pub use access::{Access, Certificate, Digest, InvalidText, Origin, Rule, Tls, User, UserName};
+pub use access::{
+    Access, Certificate, Digest, InvalidText, Origin, PasswordHash, Rule, Tls, User, UserName,
+};
 pub use broker::Broker;
 pub use check::{Findings, back_up, check};
 pub use config::Config;

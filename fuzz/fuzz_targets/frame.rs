@@ -6,7 +6,7 @@
 use std::fmt::Debug;
 
 use bytes::{Buf, BytesMut};
-use holdline_protocol::codec::{FrameDecoder, FrameEncoder};
+use holdline_protocol::codec::{self, FrameDecoder};
 use holdline_protocol::frame::{BrokerFrame, ClientFrame, Frame};
 use tokio_util::codec::Decoder;
 
@@ -25,8 +25,8 @@ fn decode<F: Frame>(stream: &[u8], step: usize) -> Vec<F> {
 }
 
 fn encode<F: Frame>(frames: Vec<F>) -> Vec<u8> {
-    let mut encoder = FrameEncoder::default();
-    frames.into_iter().for_each(|frame| encoder.push(frame));
+    let mut encoder = codec::preamble();
+    frames.into_iter().for_each(|frame| codec::encode(frame, &mut encoder));
     encoder.copy_to_bytes(encoder.remaining()).to_vec()
 }
 

@@ -23,19 +23,23 @@ pub struct Scheme {
     pub is_tls: bool,
     /// Whether HTTP comes next, which a client upgrades to WebSocket.
     pub is_web: bool,
+    /// Whether MQTT runs there, in place of Holdline's protocol.
+    pub is_mqtt: bool,
 }
 
 impl Scheme {
     /// The protocol with nothing under it.
     pub const TCP: Self = Self::ALL[0];
 
-    const ALL: [Self; 6] = [
-        Self { name: "tcp", default_port: 7420, is_tls: false, is_web: false },
-        Self { name: "tls", default_port: 7420, is_tls: true, is_web: false },
-        Self { name: "ws", default_port: 80, is_tls: false, is_web: true },
-        Self { name: "wss", default_port: 443, is_tls: true, is_web: true },
-        Self { name: "http", default_port: 80, is_tls: false, is_web: true },
-        Self { name: "https", default_port: 443, is_tls: true, is_web: true },
+    const ALL: [Self; 8] = [
+        Self { name: "tcp", default_port: 7420, is_tls: false, is_web: false, is_mqtt: false },
+        Self { name: "tls", default_port: 7420, is_tls: true, is_web: false, is_mqtt: false },
+        Self { name: "ws", default_port: 80, is_tls: false, is_web: true, is_mqtt: false },
+        Self { name: "wss", default_port: 443, is_tls: true, is_web: true, is_mqtt: false },
+        Self { name: "http", default_port: 80, is_tls: false, is_web: true, is_mqtt: false },
+        Self { name: "https", default_port: 443, is_tls: true, is_web: true, is_mqtt: false },
+        Self { name: "mqtt", default_port: 1883, is_tls: false, is_web: false, is_mqtt: true },
+        Self { name: "mqtts", default_port: 8883, is_tls: true, is_web: false, is_mqtt: true },
     ];
 }
 
@@ -93,7 +97,8 @@ impl Address {
             };
         }
         let scheme = Scheme::ALL.into_iter().find(|known| scheme.eq_ignore_ascii_case(known.name));
-        let scheme = scheme.ok_or("the schemes are tcp, tls, unix, ws, wss, http and https")?;
+        let scheme =
+            scheme.ok_or("the schemes are tcp, tls, unix, ws, wss, http, https, mqtt and mqtts")?;
         if rest.contains(MARKS_OF_A_SECRET) {
             return Err("it has a login or a query, and a token is given apart from the URL");
         }

@@ -8,8 +8,7 @@
 //!
 //! Fixed-width integers are little-endian.
 
-use std::collections::VecDeque;
-use std::io::{self, IoSlice};
+use std::io;
 use std::marker::PhantomData;
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
@@ -19,16 +18,13 @@ use crate::control;
 use crate::error::{ErrorCode, ProtocolError};
 use crate::frame::Frame;
 use crate::limits::{MAX_CONTROL_BYTES, MAX_FIRST_FRAME_BYTES};
+use crate::outbound::{Outbound, SHARE_FROM_BYTES};
 
 /// The version of the protocol that this crate speaks.
 pub const VERSION: u32 = 1;
 
 const MAGIC: &[u8; 8] = b"HOLDLINE";
 const LENGTH_BYTES: usize = 4;
-
-/// A smaller batch is copied. Sharing it would pin a whole read buffer for as long as it lives,
-/// and on the way out would cost a slot in the vectored write.
-pub(crate) const SHARE_FROM_BYTES: usize = 16 * 1024;
 
 /// Why a connection cannot go on.
 #[derive(Debug, thiserror::Error)]
@@ -121,6 +117,7 @@ fn take_preamble(source: &mut BytesMut) -> Result<bool, ProtocolError> {
         return Err(ErrorCode::NOT_HOLDLINE.because(match &source[..] {
             [0x15 | 0x16, ..] => "it speaks TLS; use tls:// or wss:// on both sides".into(),
             [b'H', b'T', b'T', b'P', ..] => "it speaks HTTP; use ws://, or another port".into(),
+            [0x10, ..] => "it speaks MQTT, which needs an mqtt:// listener".into(),
             // No more, since a request that has come to the wrong port may go on with a token.
             other => format!("it began with \"{}\"", other[..other.len().min(8)].escape_ascii()),
         }));
@@ -156,105 +153,22 @@ fn take_frame<F: Frame>(source: &mut BytesMut, length: usize) -> Result<F, Proto
     Ok(frame)
 }
 
-/// Our preamble and frames, as a [`Buf`] to write from.
-///
-/// tokio-util's `Encoder` would copy every batch into one buffer; this shares the large ones, so a
-/// batch for a hundred subscribers is in memory once.
-#[derive(Debug)]
-pub struct FrameEncoder<F> {
-    chunks: VecDeque<Bytes>,
-    /// How much of the first is written, and how much of them all is not.
-    written: usize,
-    chunk_bytes: usize,
-    /// Follows the chunks.
-    open: BytesMut,
-    /// The size of its allocation, and the most of that used since the queue was last empty.
-    allocated: usize,
-    used: usize,
-    frames: PhantomData<fn(F)>,
+/// The start of our side of a stream.
+pub fn preamble() -> Outbound {
+    let mut stream = Outbound::default();
+    stream.write(|out| out.extend_from_slice(&[&MAGIC[..], &VERSION.to_le_bytes()].concat()));
+    stream
 }
 
-impl<F> Default for FrameEncoder<F> {
-    fn default() -> Self {
-        let mut open = BytesMut::from(&MAGIC[..]);
-        open.put_u32_le(VERSION);
-        Self {
-            chunks: VecDeque::new(),
-            written: 0,
-            chunk_bytes: 0,
-            open,
-            allocated: 0,
-            used: 0,
-            frames: PhantomData,
-        }
-    }
-}
-
-impl<F: Frame> FrameEncoder<F> {
-    /// Queues `frame`.
-    pub fn push(&mut self, mut frame: F) {
-        let batch = frame.batch_mut().map(std::mem::take).unwrap_or_default();
-        let start = self.open.len();
-        self.open.put_u32_le(0);
-        control::encode(&frame, &mut self.open);
-        let length = self.open.len() - start - LENGTH_BYTES + batch.len();
-        self.open[start..][..LENGTH_BYTES].copy_from_slice(&(length as u32).to_le_bytes());
-        if batch.len() < SHARE_FROM_BYTES {
-            self.open.extend_from_slice(&batch);
-            self.allocated = self.allocated.max(self.open.capacity());
-            self.used = self.used.max(self.open.len());
-        } else {
-            self.chunk_bytes += self.open.len() + batch.len();
-            self.chunks.extend([self.open.split().freeze(), batch]);
-        }
-    }
-
-    /// The size of its own buffer, and the pieces that it may share with others.
-    pub(crate) fn memory(&self) -> (usize, impl Iterator<Item = &Bytes>) {
-        (self.allocated, self.chunks.iter())
-    }
-
-    /// With all written, lets go of a buffer that an earlier burst has left far too large.
-    pub(crate) fn shrink(&mut self) {
-        if self.allocated > SHARE_FROM_BYTES.max(16 * std::mem::take(&mut self.used)) {
-            (self.open, self.allocated) = (BytesMut::new(), 0);
-        }
-    }
-}
-
-impl<F> Buf for FrameEncoder<F> {
-    fn remaining(&self) -> usize {
-        self.chunk_bytes + self.open.len()
-    }
-
-    fn chunk(&self) -> &[u8] {
-        self.chunks.front().map_or(&self.open, |chunk| &chunk[self.written..])
-    }
-
-    fn chunks_vectored<'a>(&'a self, slices: &mut [IoSlice<'a>]) -> usize {
-        let first = self.chunks.front().map(|chunk| &chunk[self.written..]);
-        let chunks = first.into_iter().chain(self.chunks.iter().skip(1).map(|chunk| &chunk[..]));
-        let open = Some(&self.open[..]).filter(|open| !open.is_empty());
-        let mut filled = 0;
-        for (slice, chunk) in slices.iter_mut().zip(chunks.chain(open)) {
-            *slice = IoSlice::new(chunk);
-            filled += 1;
-        }
-        filled
-    }
-
-    fn advance(&mut self, mut count: usize) {
-        while let Some(chunk) = self.chunks.front() {
-            let step = count.min(chunk.len() - self.written);
-            self.written += step;
-            self.chunk_bytes -= step;
-            count -= step;
-            if self.written < chunk.len() {
-                return;
-            }
-            self.written = 0;
-            self.chunks.pop_front();
-        }
-        self.open.advance(count);
-    }
+/// Adds `frame` to `stream`.
+pub fn encode(mut frame: impl Frame, stream: &mut Outbound) {
+    let batch = frame.batch_mut().map(std::mem::take).unwrap_or_default();
+    stream.write(|out| {
+        let start = out.len();
+        out.put_u32_le(0);
+        control::encode(&frame, out);
+        let length = out.len() - start - LENGTH_BYTES + batch.len();
+        out[start..][..LENGTH_BYTES].copy_from_slice(&(length as u32).to_le_bytes());
+    });
+    stream.attach(&batch, &batch);
 }

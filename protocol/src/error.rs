@@ -64,6 +64,7 @@ codes! {
     254 FORBIDDEN_ORIGIN "requests from this site are not allowed"
     255 BAD_REQUEST "the request is invalid"
     256 FORBIDDEN_REPORT "this user may not see the whole broker"
+    257 BAD_MQTT "the client broke a rule of MQTT"
     300 RESERVED_TOPIC "topics under `$sys/` are the broker's own"
     301 EVENT_TOO_LARGE "the event is too large"
     302 TOO_MANY_RETAINED "the broker has no room for another retained event"

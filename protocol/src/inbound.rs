@@ -62,7 +62,7 @@ pub(crate) struct Inbound {
     /// Otherwise, how much has been read into the allocation that they lie in.
     pub own_bytes: usize,
     read_bytes: usize,
-    is_rationed: bool,
+    pub is_rationed: bool,
 }
 
 impl Inbound {

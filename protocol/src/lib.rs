@@ -17,7 +17,7 @@
 //! | [`control`] | Their serialisation |
 //! | [`codec`] | Frames to bytes and back |
 //! | [`link`] | The codec over any byte stream |
-//! | `inbound` | The memory that it reads into |
+//! | [`pipe`], `inbound`, [`outbound`] | That stream, with what it has read and has yet to write |
 //! | [`meter`] | Counting its bytes beneath TLS |
 //! | [`json`] | Events and listings as JSON |
 //! | [`error`] | Numbered errors |
@@ -39,6 +39,8 @@ pub mod link;
 pub mod login;
 pub mod meter;
 pub mod named;
+pub mod outbound;
+pub mod pipe;
 pub mod position;
 pub mod report;
 pub mod topic;

@@ -17,6 +17,14 @@ use crate::worker::Order;
 pub struct Name(String);
 
 impl Name {
+    /// How the names of MQTT's sessions and shared subscriptions begin. No one else may hold those.
+    pub const MQTT_PREFIX: &str = "mqtt:";
+
+    /// Whether it is one of those.
+    pub fn is_mqtt(&self) -> bool {
+        self.0.starts_with(Self::MQTT_PREFIX)
+    }
+
     /// The name as written.
     pub fn as_str(&self) -> &str {
         &self.0

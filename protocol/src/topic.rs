@@ -109,6 +109,19 @@ impl Filter {
         compare(&self.0, &other.0, true)
     }
 
+    /// The filter that matches just the topics that both do, if there are any.
+    pub fn intersection(&self, other: &Self) -> Option<Self> {
+        let (mut own, mut others, mut levels) = (self.levels(), other.levels(), Vec::new());
+        while let (Some(one), Some(another)) = (own.next(), others.next()) {
+            match (one, another) {
+                ("#", level) => levels.extend([level].into_iter().chain(&mut others)),
+                (level, "#") => levels.extend([level].into_iter().chain(&mut own)),
+                ("+", level) | (level, _) => levels.push(level),
+            }
+        }
+        levels.join("/").try_into().ok().filter(|_| self.overlaps(other))
+    }
+
     /// About the most memory that it takes in a [`FilterTrie`](crate::trie::FilterTrie).
     pub fn memory_bytes(&self) -> usize {
         2 * self.0.len() + 400 * self.levels().count()

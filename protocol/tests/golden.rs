@@ -2,7 +2,7 @@
 
 use bytes::{Buf, BytesMut};
 use holdline_protocol::batch::{BatchBuilder, Draft, Field, Metadata, MetadataBuilder, Request};
-use holdline_protocol::codec::{FrameDecoder, FrameEncoder};
+use holdline_protocol::codec::{self, FrameDecoder};
 use holdline_protocol::dead_letter::{DeadLetterCount, Rejection};
 use holdline_protocol::error::ErrorCode;
 use holdline_protocol::frame::*;
@@ -20,8 +20,8 @@ fn hex(bytes: &[u8]) -> String {
 
 #[track_caller]
 fn check<F: Frame + Clone + PartialEq + std::fmt::Debug>(frame: F, body: &str) {
-    let mut encoder = FrameEncoder::default();
-    encoder.push(frame.clone());
+    let mut encoder = codec::preamble();
+    codec::encode(frame.clone(), &mut encoder);
     let bytes = encoder.copy_to_bytes(encoder.remaining());
     assert_eq!(&bytes[..12], b"HOLDLINE\x01\0\0\0");
     assert_eq!(bytes[12..16], (bytes.len() as u32 - 16).to_le_bytes());

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use holdline_protocol::batch::{Batch, BatchBuilder, Draft, Field, MetadataBuilder};
-use holdline_protocol::codec::{FrameDecoder, FrameEncoder};
+use holdline_protocol::codec::{self, FrameDecoder};
 use holdline_protocol::frame::{ClientFrame, Publish, Subscribe};
 use holdline_protocol::position::Start;
 use holdline_protocol::topic::{Filter, Topic};
@@ -91,9 +91,9 @@ fn frames() -> impl Strategy<Value = Vec<ClientFrame>> {
     vec(frame, 0..8).prop_map(|frames| [vec![ClientFrame::Probe], frames].concat())
 }
 
-fn encoder_of(frames: &[ClientFrame]) -> FrameEncoder<ClientFrame> {
-    let mut encoder = FrameEncoder::default();
-    frames.iter().for_each(|frame| encoder.push(frame.clone()));
+fn encoder_of(frames: &[ClientFrame]) -> holdline_protocol::outbound::Outbound {
+    let mut encoder = codec::preamble();
+    frames.iter().for_each(|frame| codec::encode(frame.clone(), &mut encoder));
     encoder
 }
 

@@ -17,6 +17,8 @@ use crate::{soon, transport, unused_port, unused_url};
 pub struct Embedded {
     /// Where it listens.
     pub url: String,
+    /// Where it listens for MQTT.
+    pub mqtt: String,
     shutdown: oneshot::Sender<()>,
     serving: JoinHandle<Result<(), Error>>,
 }
@@ -59,8 +61,10 @@ impl Embedded {
         let config = transport::access().into_iter().fold(config, Config::access);
         let broker = Broker::open(config).await.unwrap();
         let (shutdown, signal) = oneshot::channel();
-        let serving = tokio::spawn(broker.serve([listener], signal));
-        Self { url: url.to_owned(), shutdown, serving }
+        let for_mqtt = Listener::bind("mqtt://127.0.0.1:0").await.unwrap();
+        let mqtt = for_mqtt.url();
+        let serving = tokio::spawn(broker.serve([listener, for_mqtt], signal));
+        Self { url: url.to_owned(), mqtt, shutdown, serving }
     }
 
     /// Stops it cleanly, and returns its URL.

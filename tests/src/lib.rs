@@ -20,6 +20,7 @@ pub mod embedded;
 pub mod groups;
 pub mod http;
 pub mod logs;
+pub mod mqtt;
 pub mod numbers;
 pub mod process;
 pub mod raw;
@@ -68,6 +69,11 @@ pub fn copy_directory(from: &std::path::Path, to: &std::path::Path) {
 /// The URL of an [`unused_port`], on the transport of this run.
 pub fn unused_url() -> String {
     transport::url_for(unused_port())
+}
+
+/// The same, for MQTT.
+pub fn unused_mqtt_url() -> String {
+    format!("mqtt://127.0.0.1:{}", unused_port())
 }
 
 /// A loopback port that nothing listens on, and that no other test will take while a broker is

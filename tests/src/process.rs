@@ -8,7 +8,7 @@ use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, Command};
 
-use crate::{soon, transport, unused_url};
+use crate::{soon, transport, unused_mqtt_url, unused_url};
 
 /// Cargo builds only a package's own binaries for its tests, so this builds the others.
 fn binaries() -> &'static Path {
@@ -114,6 +114,8 @@ pub async fn signal(child: &Child, name: &str) {
 pub struct BrokerProcess {
     /// Where it listens.
     pub url: String,
+    /// Where it listens for MQTT.
+    pub mqtt: String,
     /// The process.
     pub child: Child,
     /// Its data directory.
@@ -123,8 +125,8 @@ pub struct BrokerProcess {
 impl BrokerProcess {
     /// Returns once it serves.
     pub async fn start() -> Self {
-        let (url, data) = (unused_url(), tempfile::tempdir().unwrap());
-        Self { child: Self::spawn(&url, data.path()).await, url, data }
+        let (url, mqtt, data) = (unused_url(), unused_mqtt_url(), tempfile::tempdir().unwrap());
+        Self { child: Self::spawn(&url, &mqtt, data.path()).await, url, mqtt, data }
     }
 
     /// `kill -9`.
@@ -140,11 +142,11 @@ impl BrokerProcess {
 
     /// Starts it again after it has ended, and returns once it serves.
     pub async fn restart(&mut self) {
-        self.child = Self::spawn(&self.url, self.data.path()).await;
+        self.child = Self::spawn(&self.url, &self.mqtt, self.data.path()).await;
     }
 
-    async fn spawn(url: &str, data: &Path) -> Child {
-        let arguments = ["--listen", url, "--data", data.to_str().unwrap()];
+    async fn spawn(url: &str, mqtt: &str, data: &Path) -> Child {
+        let arguments = ["--listen", url, "--listen", mqtt, "--data", data.to_str().unwrap()];
         let mut child = command("holdline-broker", &arguments).spawn().unwrap();
         await_news(&mut child, "listening on").await;
         let mut rest = child.stderr.take().unwrap();

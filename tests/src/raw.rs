@@ -2,7 +2,7 @@
 
 use bytes::{Buf, Bytes};
 use holdline_protocol::batch::{BatchBuilder, Draft, Metadata};
-use holdline_protocol::codec::{FrameEncoder, LinkError};
+use holdline_protocol::codec::{self, LinkError};
 use holdline_protocol::error::ProtocolError;
 use holdline_protocol::frame::{BrokerFrame, Claim, ClientFrame, Id, Publish, Register};
 use holdline_protocol::link::Link;
@@ -55,8 +55,8 @@ pub fn publish(number: u64, batch: impl Into<Bytes>) -> ClientFrame {
 
 /// The bytes of a connection that sends `frames`.
 pub fn stream_of(frames: impl IntoIterator<Item = ClientFrame>) -> Vec<u8> {
-    let mut encoder = FrameEncoder::default();
-    frames.into_iter().for_each(|frame| encoder.push(frame));
+    let mut encoder = codec::preamble();
+    frames.into_iter().for_each(|frame| codec::encode(frame, &mut encoder));
     encoder.copy_to_bytes(encoder.remaining()).to_vec()
 }
 

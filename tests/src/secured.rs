@@ -19,7 +19,7 @@ pub const SCHEMES: &[&str] =
 /// Its directory, with the config and each user's token, and its process once that has started.
 pub struct Secured {
     directory: TempDir,
-    ports: [u16; 4],
+    ports: [u16; 6],
     child: Option<Child>,
     log: Arc<Mutex<String>>,
 }
@@ -27,7 +27,7 @@ pub struct Secured {
 impl Secured {
     /// With the user `admin`, and one for each of `users`: the arguments of `user add`.
     pub async fn prepare(users: &[&str]) -> Self {
-        let (directory, ports) = (tempfile::tempdir().unwrap(), [(); 4].map(|()| unused_port()));
+        let (directory, ports) = (tempfile::tempdir().unwrap(), [(); 6].map(|()| unused_port()));
         let broker = Self { directory, ports, child: None, log: Arc::default() };
         broker.manage("init --host localhost").await.success();
         for arguments in users {
@@ -48,7 +48,8 @@ impl Secured {
         if let Some(mut old) = self.child.take() {
             old.kill().await.unwrap();
         }
-        let urls = Vec::from_iter(SCHEMES.iter().map(|scheme| self.url(scheme)));
+        let urls =
+            Vec::from_iter(SCHEMES.iter().chain(&["mqtt", "mqtts"]).map(|scheme| self.url(scheme)));
         let mut command =
             command("holdline-broker", &[&["--listen", &urls.join(",")], flags].concat());
         let child = self.child.insert(
@@ -132,6 +133,8 @@ impl Secured {
             "tcp" => 0,
             "tls" => 1,
             "ws" | "http" => 2,
+            "mqtt" => 4,
+            "mqtts" => 5,
             _ => 3,
         };
         format!("{scheme}://localhost:{}", self.ports[index])

@@ -28,6 +28,7 @@ pub struct Rights {
     /// `None` is every topic.
     publish: Option<Vec<Filter>>,
     subscribe: Option<Vec<Filter>>,
+    deny: Vec<Filter>,
     /// The replies to its own requests, which it may read too.
     replies: Filter,
     is_admin: bool,
@@ -51,6 +52,7 @@ impl Rights {
         Self {
             publish: filters(|user| &user.publish),
             subscribe: filters(|user| &user.subscribe),
+            deny: filters(|user| &user.deny).unwrap_or_default(),
             replies: replies.try_into().expect("a user's name is one level"),
             is_admin: user.is_none_or(|(_, user)| user.is_admin),
             sees_all: user.is_none_or(|(_, user)| user.is_admin || user.is_monitor),
@@ -60,11 +62,20 @@ impl Rights {
     }
 
     pub fn may_publish(&self, topic: Topic<'_>) -> bool {
-        allows(&self.publish, |rule| rule.matches(topic))
+        allows(&self.publish, |rule| rule.matches(topic)) && !self.denies(topic)
     }
 
     pub fn may_read(&self, topic: Topic<'_>) -> bool {
-        allows(&self.subscribe, |rule| rule.matches(topic)) || self.replies.matches(topic)
+        (allows(&self.subscribe, |rule| rule.matches(topic)) && !self.denies(topic))
+            || self.replies.matches(topic)
+    }
+
+    fn denies(&self, topic: Topic<'_>) -> bool {
+        self.deny.iter().any(|rule| rule.matches(topic))
+    }
+
+    fn denies_all_of(&self, filter: &Filter) -> bool {
+        self.deny.iter().any(|rule| rule.covers(filter))
     }
 
     /// Otherwise a requester could make a worker publish where only the worker may.
@@ -78,6 +89,7 @@ impl Rights {
         };
         includes(&self.publish, &other.publish)
             && includes(&self.subscribe, &other.subscribe)
+            && self.deny.iter().all(|rule| other.denies_all_of(rule))
             && self.is_admin >= other.is_admin
     }
 }
@@ -127,11 +139,30 @@ impl Account {
     /// Whether it may read every topic that `filter` matches.
     pub fn covers(&self, filter: &Filter) -> bool {
         let rights = self.rights();
-        allows(&rights.subscribe, |rule| rule.covers(filter)) || rights.replies.covers(filter)
+        let is_clear = !rights.deny.iter().any(|rule| rule.overlaps(filter));
+        (is_clear && allows(&rights.subscribe, |rule| rule.covers(filter)))
+            || rights.replies.covers(filter)
+    }
+
+    /// The parts of `filter` that lie within its subscribe rules. Some of their topics may be denied.
+    pub fn parts_of(&self, filter: &Filter) -> Vec<Filter> {
+        let rights = self.rights();
+        if allows(&rights.subscribe, |rule| rule.covers(filter)) {
+            return vec![filter.clone()];
+        }
+        let rules = rights.subscribe.iter().flatten().chain([&rights.replies]);
+        rules.filter_map(|rule| rule.intersection(filter)).collect()
+    }
+
+    pub fn is_denied(&self, filter: &Filter) -> bool {
+        self.rights().denies_all_of(filter) && !self.covers(filter)
     }
 
     /// A subscriber with no name may use a wide filter, and gets the topics that it may read.
     pub fn check_filter(&self, filter: &Filter) -> Result<(), ProtocolError> {
+        if self.is_denied(filter) {
+            return Err(ErrorCode::FORBIDDEN_FILTER.because(format_args!("{filter:?} is denied")));
+        }
         let is_of_use =
             self.covers(filter) || allows(&self.rights().subscribe, |rule| rule.overlaps(filter));
         if is_of_use { Ok(()) } else { Err(self.forbidden(filter, "is outside its rules")) }
@@ -142,7 +173,13 @@ impl Account {
         if self.covers(filter) {
             Ok(())
         } else {
-            Err(self.forbidden(filter, "is for a name, and so must lie within one of its rules"))
+            let problem = match self.rights().deny.is_empty() {
+                true => "is for a name, and so must lie within one of its rules",
+                false => {
+                    "is for a name, and so must avoid all that is denied, within one of its rules"
+                }
+            };
+            Err(self.forbidden(filter, problem))
         }
     }
 
@@ -153,7 +190,11 @@ impl Account {
         replies: bool,
     ) -> Result<(), ProtocolError> {
         let any_reply: Filter = "$replies/+/+/+".parse().expect("it is a filter");
-        if replies && !allows(&self.rights().publish, |rule| rule.covers(&any_reply)) {
+        let may_reply = |rights: &Rights| {
+            allows(&rights.publish, |rule| rule.covers(&any_reply))
+                && !rights.denies_all_of(&any_reply)
+        };
+        if replies && !may_reply(&self.rights()) {
             let detail = "a worker that replies needs the publish rule `$replies/#`";
             return Err(ErrorCode::FORBIDDEN_FILTER.because(detail));
         }

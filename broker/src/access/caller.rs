@@ -18,6 +18,7 @@ pub struct Caller {
     pub limits: Arc<Limits>,
     pub payer: Payer,
     pub activity: Arc<Activity>,
+    pub is_mqtt: bool,
 }
 
 impl Caller {

@@ -1,4 +1,4 @@
-//! Finding the user for a token or a certificate, and what a reload changes.
+//! Finding the user for a login, and what a reload changes.
 
 use std::sync::Arc;
 
@@ -7,14 +7,18 @@ use holdline_protocol::error::{ErrorCode, ProtocolError};
 use holdline_transport::tls::Chain;
 
 use super::account::Rights;
-use super::{Access, Account, Certificate, Digest, Origin, Tls, UserName, tls};
+use super::{Access, Account, Certificate, Digest, Origin, PasswordHash, Tls, UserName, tls};
 use crate::limits::Limits;
 
 /// What a client has shown.
 #[derive(Clone)]
 pub enum Proof {
     None,
+    /// The same, over MQTT, where a user may stand for those.
+    Anonymous,
     Token(Digest),
+    /// With the hash that it has matched.
+    Password(Arc<(UserName, PasswordHash)>),
     /// With the CA that the handshake held it against.
     Certificate(Arc<(Chain, Option<Digest>)>),
 }
@@ -25,6 +29,8 @@ pub struct Directory {
     everyone: Option<Arc<Account>>,
     by_name: HashMap<UserName, (Arc<Account>, Option<Certificate>)>,
     by_token: HashMap<Digest, Arc<Account>>,
+    passwords: HashMap<UserName, PasswordHash>,
+    anonymous: Option<Arc<Account>>,
     /// Those that have lost a right since the version before.
     narrowed: HashSet<UserName>,
     pub tls: Option<Tls>,
@@ -41,6 +47,7 @@ impl Directory {
         });
         let (mut by_name, mut by_token, mut narrowed) =
             (HashMap::new(), HashMap::new(), HashSet::new());
+        let (mut passwords, mut anonymous) = (HashMap::new(), None);
         for (name, user) in users.into_iter().flatten() {
             let rights = Rights::new(Some((&name, &user)), limits);
             let account = match old.and_then(|old| old.by_name.get(&name)) {
@@ -53,13 +60,24 @@ impl Directory {
                 None => Account::new(Some(name.clone()), rights).into(),
             };
             by_token.extend(user.tokens.iter().map(|token| (*token, account.clone())));
+            passwords.extend(user.password.map(|hash| (name.clone(), hash)));
+            anonymous = anonymous.or_else(|| user.is_anonymous.then(|| account.clone()));
             by_name.insert(name, (account, user.certificate));
         }
-        Self { everyone, by_name, by_token, narrowed, tls, origins }
+        Self { everyone, by_name, by_token, passwords, anonymous, narrowed, tls, origins }
     }
 
     pub fn is_open(&self) -> bool {
         self.everyone.is_some()
+    }
+
+    pub fn has_anonymous(&self) -> bool {
+        self.anonymous.is_some()
+    }
+
+    pub fn password_of(&self, user: &str) -> Option<(UserName, PasswordHash)> {
+        let (name, hash) = self.passwords.get_key_value(&user.parse::<UserName>().ok()?)?;
+        Some((name.clone(), hash.clone()))
     }
 
     /// That of `user`; or on a broker without users, everyone's.
@@ -75,6 +93,10 @@ impl Directory {
             (None, Proof::None) => {
                 Err("this broker needs a token or a certificate, and none was given")
             }
+            (None, Proof::Anonymous) => self.anonymous.as_ref().ok_or("this broker needs a login"),
+            (None, Proof::Password(shown)) => (self.account(shown.0.as_str()))
+                .filter(|_| self.passwords.get(&shown.0) == Some(&shown.1))
+                .ok_or("the password was changed"),
             (None, Proof::Token(token)) => {
                 self.by_token.get(token).ok_or("the token is wrong, or was revoked")
             }

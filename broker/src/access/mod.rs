@@ -2,8 +2,8 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `user`, `tls`, `origin` | What an operator sets |
-//! | `directory` | Finding the user for a token or a certificate, and what a reload changes |
+//! | `user`, `password`, `tls`, `origin` | What an operator sets |
+//! | `directory` | Finding the user for a login, and what a reload changes |
 //! | `account`, `pace` | One user's rights and publish rate, shared by its connections |
 //! | `caller` | One connection's login, which each front end passes on with each request |
 
@@ -12,6 +12,7 @@ mod caller;
 mod directory;
 mod origin;
 mod pace;
+mod password;
 mod tls;
 mod user;
 
@@ -21,6 +22,7 @@ pub use self::account::Account;
 pub use self::caller::Caller;
 pub use self::directory::{Directory, Proof};
 pub use self::origin::Origin;
+pub use self::password::PasswordHash;
 pub use self::tls::Tls;
 pub use self::user::{Certificate, Digest, InvalidText, Rule, User, UserName};
 

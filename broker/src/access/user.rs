@@ -9,6 +9,8 @@ use aws_lc_rs::digest::{SHA256, digest};
 use holdline_protocol::topic::Filter;
 use subtle::ConstantTimeEq;
 
+use super::PasswordHash;
+
 /// How a user logs in, and what it may do. All else is denied.
 #[derive(Clone, Debug, Default)]
 pub struct User {
@@ -16,10 +18,16 @@ pub struct User {
     pub tokens: Vec<Digest>,
     /// The client certificate that it may log in with.
     pub certificate: Option<Certificate>,
+    /// The password that an MQTT client may give with its name.
+    pub password: Option<PasswordHash>,
+    /// Whether MQTT clients that give no login at all are this user.
+    pub is_anonymous: bool,
     /// The topics that it may publish to.
     pub publish: Vec<Rule>,
     /// The topics that it may read.
     pub subscribe: Vec<Rule>,
+    /// The topics that it may neither publish to nor read, whatever those rules say.
+    pub deny: Vec<Rule>,
     /// Whether it may list and manage other users' subscriptions, workers and dead letters.
     pub is_admin: bool,
     /// Whether it may see all users' connections and names, and the broker's figures. An admin may
@@ -108,6 +116,10 @@ impl Digest {
     /// The hash of a token, or of a certificate in DER form.
     pub fn of(bytes: impl AsRef<[u8]>) -> Self {
         Self(digest(&SHA256, bytes.as_ref()).as_ref().try_into().expect("SHA-256 gives 32 bytes"))
+    }
+
+    pub(crate) fn bytes(self) -> [u8; 32] {
+        self.0
     }
 }
 

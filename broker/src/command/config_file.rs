@@ -8,7 +8,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow};
 use bytesize::ByteSize;
-use holdline_broker::{Certificate, Config, Digest, Filter, Origin, Rule, User, UserName};
+use holdline_broker::{
+    Certificate, Config, Digest, Filter, Origin, PasswordHash, Rule, User, UserName,
+};
 use holdline_protocol::address::Address;
 use serde::Deserialize;
 use toml::Spanned;
@@ -67,6 +69,7 @@ struct RetentionRule {
 struct Role {
     publish: Vec<Text<Rule>>,
     subscribe: Vec<Text<Rule>>,
+    deny: Vec<Text<Rule>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -75,9 +78,12 @@ struct UserEntry {
     token_hash: Option<Spanned<Text<Digest>>>,
     old_token_hash: Option<Spanned<Text<Digest>>>,
     certificate: Option<Spanned<Text<Certificate>>>,
+    password_hash: Option<Text<PasswordHash>>,
+    anonymous: Option<Spanned<bool>>,
     roles: Vec<Spanned<String>>,
     publish: Vec<Text<Rule>>,
     subscribe: Vec<Text<Rule>>,
+    deny: Vec<Text<Rule>>,
     admin: bool,
     monitor: bool,
     publish_rate: Option<NonZeroU64>,
@@ -145,7 +151,7 @@ impl ConfigFile {
     }
 
     pub fn users(&self) -> anyhow::Result<Option<BTreeMap<UserName, User>>> {
-        let mut holders = std::collections::HashMap::new();
+        let (mut holders, mut anonymous) = (std::collections::HashMap::new(), None);
         let mut user = |name: &UserName, entry: &UserEntry| {
             let mut tokens = Vec::new();
             for token in entry.token_hash.iter().chain(&entry.old_token_hash) {
@@ -157,6 +163,13 @@ impl ConfigFile {
                     );
                 }
                 tokens.push(token.get_ref().0);
+            }
+            let is_anonymous = entry.anonymous.as_ref().filter(|flag| *flag.get_ref());
+            if let Some(flag) = is_anonymous
+                && let Some(other) = anonymous.replace(name.clone())
+            {
+                let problem = format_args!("only one user is anonymous, and {other} is too");
+                return Err(self.error_at(flag.span(), problem));
             }
             let has_ca = self.tls.as_ref().is_some_and(|tls| tls.get_ref().client_ca.is_some());
             if let Some(certificate) = entry.certificate.as_ref().filter(|_| !has_ca) {
@@ -180,6 +193,9 @@ impl ConfigFile {
                 certificate: entry.certificate.as_ref().map(|certificate| certificate.get_ref().0),
                 publish: rules(&entry.publish, |role| &role.publish),
                 subscribe: rules(&entry.subscribe, |role| &role.subscribe),
+                deny: rules(&entry.deny, |role| &role.deny),
+                password: entry.password_hash.as_ref().map(|Text(hash)| hash.clone()),
+                is_anonymous: is_anonymous.is_some(),
                 is_admin: entry.admin,
                 is_monitor: entry.monitor,
                 publish_rate: entry.publish_rate,

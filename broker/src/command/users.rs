@@ -28,6 +28,9 @@ pub enum Action {
         /// Topics that it may read; may be repeated
         #[arg(long, value_name = "FILTER")]
         subscribe: Vec<Rule>,
+        /// Topics that it may neither publish to nor read, in spite of those; may be repeated
+        #[arg(long, value_name = "FILTER")]
+        deny: Vec<Rule>,
         /// A role of the config whose rules it gets too; may be repeated
         #[arg(long)]
         role: Vec<String>,
@@ -122,6 +125,7 @@ fn edit(users: &mut dyn TableLike, file: &ConfigFile, action: Action) -> anyhow:
             name,
             publish,
             subscribe,
+            deny,
             role,
             admin,
             monitor,
@@ -151,6 +155,7 @@ fn edit(users: &mut dyn TableLike, file: &ConfigFile, action: Action) -> anyhow:
                 ("roles", Array::from_iter(role)),
                 ("publish", rules(&publish)),
                 ("subscribe", rules(&subscribe)),
+                ("deny", rules(&deny)),
             ] {
                 if !list.is_empty() {
                     entry.insert(key, value(list));

@@ -14,6 +14,7 @@ use super::holds::Holds;
 use super::intake::{Desk, Intake, Request};
 use super::lookout::Lookout;
 use super::quotas::{Quotas, expire_idle};
+use super::sessions;
 use crate::Config;
 use crate::delivery::Feed;
 use crate::limits::{GROUP_BYTES, TICK};
@@ -131,6 +132,7 @@ impl Committer {
         holds.end_reservations(log);
         expire_idle(log, holds);
         self.retention.tick(log);
+        sessions::attend_to_due(&mut self.desk);
         self.space.look_again();
         self.note_vitals();
         Ok(())

@@ -35,6 +35,13 @@ pub struct Block {
     pub is_deep: bool,
 }
 
+impl Block {
+    fn applies_to(&self, batch: &Batch) -> bool {
+        let wants = |filter: &Filter| batch.topics().any(|topic| filter.matches(topic));
+        self.filters.as_ref().is_none_or(|filters| filters.iter().any(wants))
+    }
+}
+
 pub struct Gate {
     is_open: AtomicBool,
     locked: Mutex<Locked>,
@@ -83,6 +90,11 @@ impl Gate {
         }
     }
 
+    /// Whether nothing at all is in the way of `batch`.
+    pub fn is_clear_for(&self, batch: &Batch) -> bool {
+        !self.locked.lock().unwrap().blocks.values().any(|block| block.applies_to(batch))
+    }
+
     /// Waits until `batch` may go on, and meanwhile keeps the reason in `held_up_by`.
     pub async fn pass(&self, publisher: Id, batch: &Batch, held_up_by: &Mutex<Option<Delay>>) {
         if self.is_open.load(Ordering::Relaxed) {
@@ -103,10 +115,7 @@ impl Gate {
     /// The first obstacle, and whether time alone may remove it.
     fn try_pass(&self, publisher: Id, batch: &Batch) -> Option<(Delay, bool)> {
         let Locked { blocks, overdrafts } = &mut *self.locked.lock().unwrap();
-        let wants = |filter: &Filter| batch.topics().any(|topic| filter.matches(topic));
-        let applies =
-            |block: &Block| block.filters.as_ref().is_none_or(|filters| filters.iter().any(wants));
-        let in_the_way = Vec::from_iter(blocks.iter().filter(|(_, block)| applies(block)));
+        let in_the_way = Vec::from_iter(blocks.iter().filter(|(_, block)| block.applies_to(batch)));
         if let Some((_, block)) = in_the_way.iter().find(|(_, block)| !block.may_overdraw) {
             return Some((block.delay.clone(), false));
         }

@@ -154,7 +154,10 @@ impl Holds {
     fn find_or_create(log: &mut Log, application: &Application) -> Result<NameId, ProtocolError> {
         let Application { caller, name, origin, marks, filters, replies, .. } = application;
         let filters = Vec::from_iter(filters.iter().map(|(filter, _)| filter.clone()));
-        caller.account.check_hold(&filters, *replies)?;
+        // What an MQTT session may not read is left out as it is delivered.
+        if !caller.is_mqtt {
+            caller.account.check_hold(&filters, *replies)?;
+        }
         check_use(log, caller, name)?;
         // A client that has held the name must not bring it back from a deletion.
         let has_held = marks.tenure != 0 && origin.replaced_from().is_none();
@@ -197,12 +200,7 @@ impl Holds {
         let filters = acked_filters(named(log, id), &holder.filters);
         let most_ranges = MAX_RANGE_UPDATES / filters.len().max(1);
         let acknowledge = |log: &mut Log, change, last_event: u64| {
-            let before = named(log, id).backlog.bytes;
-            log.change(id, change);
-            if last_event > 0 {
-                self.gate
-                    .note_acked(id, before.saturating_sub(named(log, id).backlog.bytes).max(1));
-            }
+            log_ack(log, &self.gate, id, change, last_event);
             Notice::Acked(refusals)
         };
         let notice = match request {
@@ -314,6 +312,15 @@ impl Holds {
 
     pub fn has_any_holder(&self) -> bool {
         self.tables.values().any(|table| table.holder.is_some())
+    }
+}
+
+/// Adds an acknowledgement, and tells the gate how much room that has made.
+pub(super) fn log_ack(log: &mut Log, gate: &Gate, id: NameId, change: Change, last_event: u64) {
+    let before = named(log, id).backlog.bytes;
+    log.change(id, change);
+    if last_event > 0 {
+        gate.note_acked(id, before.saturating_sub(named(log, id).backlog.bytes).max(1));
     }
 }
 

@@ -83,9 +83,13 @@ impl Intake {
     /// Asks to hold a name. Notices come until the seat is left.
     pub fn apply(&self, application: Application) -> Seat {
         let (sender, notices) = mpsc::unbounded_channel();
-        let id = self.seats.fetch_add(1, Ordering::Relaxed);
+        let id = self.new_seat();
         self.send(move |desk| desk.holds.apply(&mut desk.log, id, application, sender));
         Seat { intake: self.clone(), id, notices }
+    }
+
+    pub(super) fn new_seat(&self) -> u64 {
+        self.seats.fetch_add(1, Ordering::Relaxed)
     }
 
     /// Queues `work` at once. Its result comes when all that it saw is durable.

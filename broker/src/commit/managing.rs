@@ -12,10 +12,13 @@ use holdline_protocol::topic::Filter;
 use super::intake::{Desk, Intake};
 use super::listing::describe;
 use super::ownership::{check_manage, check_use, claim};
+use super::sessions;
 use crate::access::Caller;
 use crate::limits::{Limits, MAX_NAMED_FILTER_BYTES};
 use crate::log::Log;
 use crate::log::names::{Change, Loss, NameId, Named};
+use crate::log::record::Record;
+use crate::log::sessions::Step;
 
 /// A start, with times and positions turned into `seq`s.
 #[derive(Clone, Copy, PartialEq)]
@@ -87,6 +90,9 @@ fn carry_out(
             revive(log, id);
             seek(log, id, origin);
             holds.unseat(log, id);
+            if log.state().sessions.get(&name).is_some() {
+                log.append(Record::Session(name, vec![Step::Passed(0)]), None);
+            }
             vec![id]
         }
         Instruction::RemoveFilter(name, filter) => {
@@ -104,12 +110,20 @@ fn carry_out(
             vec![id]
         }
         Instruction::Delete(name) => {
-            let id = find(&name)?;
-            holds.dismiss_all(log, id, ErrorCode::NO_SUCH_SUBSCRIPTION);
-            log.change(id, Change::Deleted);
+            find(&name)?;
+            delete(desk, &name);
+            sessions::end(desk, &name);
             Vec::new()
         }
     })
+}
+
+/// If it exists.
+pub(super) fn delete(Desk { log, holds, .. }: &mut Desk, name: &Name) {
+    if let Some(id) = log.state().names.id_of(name) {
+        holds.dismiss_all(log, id, ErrorCode::NO_SUCH_SUBSCRIPTION);
+        log.change(id, Change::Deleted);
+    }
 }
 
 fn create_or_change(
@@ -120,7 +134,7 @@ fn create_or_change(
     let Creation { name, filters, origin, idle_expiry, max_backlog } = creation;
     let is_new = !log.state().uses(&name);
     // An admin may make a name to give away, and change one that is another's.
-    if !caller.account.is_admin() {
+    if !caller.account.is_admin() || (is_new && name.is_mqtt()) {
         filters.iter().try_for_each(|filter| caller.account.check_named_filter(filter))?;
         check_use(log, caller, &name)?;
     }

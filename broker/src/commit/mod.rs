@@ -10,6 +10,7 @@
 //! | `gate`, `overdraft`, `quotas` | Who must wait for room |
 //! | `committer`, `lookout` | The loop, and its wait for the next request |
 //! | `publishing`, `holds`, `grant`, `managing`, `letters`, `workers` | What each kind of request adds to the log |
+//! | `tenancy`, `sessions`, `interests` | The same for an MQTT connection; its session's end and will; its name's filters |
 //! | `listing` | Reading the names out of it |
 
 mod admission;
@@ -18,6 +19,7 @@ pub mod gate;
 mod grant;
 mod holds;
 mod intake;
+mod interests;
 mod lane;
 mod letters;
 mod listing;
@@ -28,6 +30,8 @@ mod ownership;
 mod publishing;
 mod quotas;
 mod sender;
+mod sessions;
+mod tenancy;
 mod workers;
 
 pub use committer::Committer;
@@ -38,4 +42,5 @@ pub use lane::{Lane, Outcome};
 pub use letters::Rejected;
 pub use managing::{Creation, Instruction, Origin};
 pub use sender::Sender;
+pub use tenancy::{Resumed, Tenancy};
 pub use workers::Presence;

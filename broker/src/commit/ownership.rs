@@ -43,11 +43,15 @@ pub(super) fn check_manage(
 /// another's.
 pub(super) fn check_use(log: &Log, caller: &Caller, name: &Name) -> Result<(), ProtocolError> {
     let (state, Caller { account, limits, .. }) = (log.state(), caller);
+    if name.is_mqtt() && !caller.is_mqtt {
+        return Err(kept_for_mqtt());
+    }
     let Some(user) = account.user() else { return Ok(()) };
     let problem = match state.owners.of(name) {
         Some(owner) if owner == user => return Ok(()),
         Some(_) => "belongs to another user",
-        None if !account.may_read_anything() && !account.is_admin() => {
+        // A device that only publishes may have a session too.
+        None if !account.may_read_anything() && !account.is_admin() && !caller.is_mqtt => {
             return Err(ErrorCode::FORBIDDEN_NAME.because("it has no subscribe rule"));
         }
         None if !may_inherit(state, account, name) => "is from before the broker had users",
@@ -59,6 +63,11 @@ pub(super) fn check_use(log: &Log, caller: &Caller, name: &Name) -> Result<(), P
     };
     let advice = "an admin can hand it over with `holdline subscriptions give`";
     Err(ErrorCode::FORBIDDEN_NAME.because(format_args!("{name} {problem}; {advice}")))
+}
+
+fn kept_for_mqtt() -> ProtocolError {
+    let detail = format_args!("names that begin with `{}` are MQTT clients'", Name::MQTT_PREFIX);
+    ErrorCode::FORBIDDEN_NAME.because(detail)
 }
 
 /// Makes the caller the owner of a name that is in use and has none.
@@ -97,6 +106,9 @@ impl Intake {
         if !caller.account.is_admin() {
             return refusal("only an admin gives a name to a user".into());
         }
+        if name.is_mqtt() {
+            return Err(kept_for_mqtt());
+        }
         let Some(heir) = directory.account(user.as_str()).cloned() else {
             return refusal(format!("there is no user {user}"));
         };
@@ -122,7 +134,8 @@ impl Intake {
         self.send(move |desk| {
             let state = desk.log.state();
             let is_stray = |name: &&Name| {
-                let is_fit = |owner: &Arc<Account>| filters_of(state, name).all(|filter| owner.covers(filter));
+                let fits = |owner: &Account, filter: &Filter| owner.covers(filter) || (name.is_mqtt() && owner.parts_of(filter).contains(filter));
+                let is_fit = |owner: &Arc<Account>| filters_of(state, name).all(|filter| fits(owner, filter));
                 state.owners.of(name).is_some_and(|owner| !directory.account(owner).is_some_and(is_fit))
             };
             let strays = Vec::from_iter(state.names.iter().map(|(_, named)| &named.name).filter(is_stray).map(Name::as_str));

@@ -71,6 +71,22 @@ impl Subscription {
         Self::new(feed, caller, Opening { from, retained, scan_from, filters, scope, marks })
     }
 
+    /// That of an MQTT session that has sent all up to `passed`. It has no filters yet.
+    pub fn resumed(
+        feed: Arc<Feed>,
+        caller: Caller,
+        grant: Grant,
+        passed: u64,
+    ) -> Result<Self, ProtocolError> {
+        let Grant { from, mut retained, scan_from, retries, needs, loss, marks, .. } = grant;
+        let (from, scan_from) = (from.max(passed + 1), scan_from.max(passed + 1));
+        retained.retain(|seq| *seq > passed);
+        let screen = Some(caller.account.clone());
+        let scope = Scope::Named { needs, loss, retries, sends_expired: false, screen };
+        let opening = Opening { from, retained, scan_from, filters: Vec::new(), scope, marks };
+        Ok(Self::new(feed, caller, opening)?.0)
+    }
+
     /// The subscription of a name's holder.
     pub fn granted(
         feed: Arc<Feed>,
@@ -80,7 +96,8 @@ impl Subscription {
         let Grant { from, retained, scan_from, filters, retries, needs, loss, marks, .. } = grant;
         let filters = filters.into_iter().map(|(filter, since)| (filter, Some(since)));
         let filters = filters.chain([(retries.clone(), Some(0))]).collect();
-        let scope = Scope::Named { needs, loss, retries, sends_expired: grant.sends_expired };
+        let sends_expired = grant.sends_expired;
+        let scope = Scope::Named { needs, loss, retries, sends_expired, screen: None };
         let (this, mut subscribed) =
             Self::new(feed, caller, Opening { from, retained, scan_from, filters, scope, marks })?;
         subscribed.since.pop();

@@ -9,17 +9,21 @@ use holdline_protocol::frame::Deliver;
 use super::feed::Feed;
 use super::history::unreadable;
 use super::stored::{Piece, Stored};
+use crate::log::record::Stamp;
 
 /// A batch that holds only events that were asked for.
 pub struct Picked {
     pub first_seq: u64,
     pub stored_at: u64,
+    /// How far its publisher's clock was ahead.
+    pub skew: i64,
     pub batch: Batch,
 }
 
 impl Picked {
     fn of(stored: &Stored, batch: Batch) -> Self {
-        Self { first_seq: stored.first_seq, stored_at: stored.stamp.stored_at, batch }
+        let Stamp { stored_at, skew, .. } = stored.stamp;
+        Self { first_seq: stored.first_seq, stored_at, skew, batch }
     }
 
     pub fn into_delivery(self) -> Deliver {

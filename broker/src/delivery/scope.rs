@@ -24,7 +24,14 @@ pub(super) enum Scope {
         screen: Option<Arc<Account>>,
     },
     /// All that a named subscription still needs, whatever retention has given up.
-    Named { needs: Arc<Needs>, loss: Arc<Mutex<Loss>>, retries: Filter, sends_expired: bool },
+    Named {
+        needs: Arc<Needs>,
+        loss: Arc<Mutex<Loss>>,
+        retries: Filter,
+        sends_expired: bool,
+        /// Its user, if it is an MQTT session, whose filters may be wider than the name's.
+        screen: Option<Arc<Account>>,
+    },
 }
 
 impl Scope {
@@ -63,7 +70,9 @@ impl Scope {
     /// Drops the wanted topics of a batch that are forbidden, and raises for each of the others the
     /// lowest `seq` that may be delivered.
     pub fn narrow(&self, stored: &Stored, wanted: &mut Vec<Wanted>) {
-        if let Self::Open { screen: Some(account), .. } = self {
+        if let Self::Open { screen: Some(account), .. }
+        | Self::Named { screen: Some(account), .. } = self
+        {
             let rights = account.rights();
             wanted.retain(|(topic, _)| rights.may_read(stored.batch.topic_at(*topic)));
         }
@@ -97,7 +106,7 @@ impl Scope {
 
     /// Whether this is the topic by which the subscription gets its retries.
     pub fn is_retries(&self, topic: &str) -> bool {
-        matches!(self, Self::Named { retries, .. } if retries.as_str() == topic)
+        matches!(self, Self::Named { retries, screen: None, .. } if retries.as_str() == topic)
     }
 
     /// The subscription's needs, if some events of this batch may already be acknowledged.

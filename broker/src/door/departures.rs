@@ -82,6 +82,12 @@ impl Departures {
         replaced.and_then(|index| list.remove(index));
     }
 
+    /// How many this client had made when it went, if that is still known.
+    pub fn connections_of(&self, id: Id) -> u64 {
+        let last = self.gone.iter().flatten().find(|gone| gone.id == Some(id));
+        last.and_then(|gone| gone.report.client.reconnects).map_or(0, |reconnects| reconnects + 1)
+    }
+
     pub fn depart(&mut self, id: Option<Id>, serial: u64, client: Client, ending: Ending) {
         if let Some(id) = id {
             // It is back already, and this is the connection that it had left behind.

@@ -2,8 +2,11 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use futures_util::FutureExt;
+use holdline_journal::storage::run_work;
 use holdline_protocol::error::{ErrorCode, ProtocolError};
+use holdline_protocol::frame::{Claim, Id};
 use holdline_protocol::login::Token;
 use holdline_transport::tls::Chain;
 use tokio::time::{sleep, timeout};
@@ -42,19 +45,50 @@ impl Guest {
         self.certificate = Proof::Certificate((chain, tls.client_ca).into());
     }
 
+    pub async fn log_in(&self, token: Option<&Token>) -> Result<Caller, ProtocolError> {
+        let proof = token.map(|token| Proof::Token(Digest::of(token.reveal())));
+        self.enter(async { proof.unwrap_or_else(|| self.certificate.clone()) }).await
+    }
+
+    /// MQTT's login. The password is the one that the user has, or else a token.
+    pub async fn log_in_as(
+        &self,
+        user: Option<&str>,
+        password: Option<Bytes>,
+    ) -> Result<Caller, ProtocolError> {
+        let proof = async {
+            let Some(password) = password.filter(|password| !password.is_empty()) else {
+                return match self.certificate {
+                    Proof::None if user.is_none_or(str::is_empty) => Proof::Anonymous,
+                    _ => self.certificate.clone(),
+                };
+            };
+            let token = Proof::Token(Digest::of(password.trim_ascii()));
+            let Some(stored) = user.and_then(|user| self.door.directory().password_of(user)) else {
+                return token;
+            };
+            let check = move || stored.1.matches(&password).then(|| Proof::Password(stored.into()));
+            run_work(true, check).await.unwrap_or(token)
+        };
+        match self.enter(proof).await {
+            Ok(caller) => Ok(Caller { is_mqtt: true, ..caller }),
+            Err(error) if error.code == ErrorCode::LOGIN_FAILED => {
+                Err(error.code.because("it gave no user's password, token or certificate"))
+            }
+            Err(error) => Err(error),
+        }
+    }
+
     /// A source that is past its failed logins waits for each answer, right or wrong. That slows
     /// guessing, and does not lock out a good client that shares its address with a bad one.
-    pub async fn log_in(&self, token: Option<&Token>) -> Result<Caller, ProtocolError> {
+    async fn enter(&self, proof: impl Future<Output = Proof>) -> Result<Caller, ProtocolError> {
         let is_suspect = self.pause_if_suspect().await;
-        let proof = token.map_or_else(
-            || self.certificate.clone(),
-            |token| Proof::Token(Digest::of(token.reveal())),
-        );
-        match self.door.log_in(self, proof) {
+        match self.door.log_in(self, proof.await) {
             Ok(account) => {
                 self.payer.join(account.name.as_ref().ok_or(self.source));
                 let (payer, activity) = (self.payer.clone(), self.activity.clone());
-                Ok(Caller { account, limits: self.door.limits.clone(), payer, activity })
+                let limits = self.door.limits.clone();
+                Ok(Caller { account, limits, payer, activity, is_mqtt: false })
             }
             Err(error) if error.code == ErrorCode::LOGIN_FAILED => {
                 self.door.hall().failures.note(self.source);
@@ -67,6 +101,11 @@ impl Guest {
             }
             Err(error) => Err(error),
         }
+    }
+
+    /// For a client that does not count its own connections.
+    pub fn next_claim(&self, client: Id) -> Claim {
+        Claim { client, connection: self.door.hall().departures.connections_of(client) + 1 }
     }
 
     /// Lists it among the connections.
@@ -116,7 +155,7 @@ impl Guest {
     }
 
     /// Whether to log what has gone wrong, since clients must not be able to flood the log.
-    fn may_complain(&self) -> bool {
+    pub fn may_complain(&self) -> bool {
         self.door.hall().failures.may_complain()
     }
 

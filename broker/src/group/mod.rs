@@ -155,6 +155,13 @@ impl Place {
         // If the group has ended, the member's frames say so.
         let _ = self.group.send(Message::Request(self.claim, request, turn));
     }
+
+    /// For a member that will not come back: what `last` leaves goes to the others at once.
+    pub fn leave(&self, last: Report) {
+        for request in [Request::Report(last), Request::Release] {
+            let _ = self.group.send(Message::Request(self.claim, request, None));
+        }
+    }
 }
 
 impl Drop for Place {

@@ -25,11 +25,10 @@ mod sites;
 use std::convert::Infallible;
 use std::future::poll_fn;
 use std::pin::pin;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 
 use axum::extract::Request;
-use axum::http::header::CONNECTION;
+use axum::http::header::{CONNECTION, SEC_WEBSOCKET_PROTOCOL};
 use axum::http::request::Parts;
 use axum::http::{HeaderValue, Method, StatusCode};
 use axum::response::{IntoResponse, Response};
@@ -61,7 +60,12 @@ static ROUTES: LazyLock<TowerToHyperService<Router>> = LazyLock::new(|| {
     let routes = Router::new()
         .route("/v1/topics/{*topic}", post(publish::one))
         .route("/v1/events", get(events::stream).post(publish::many))
-        .route(WEBSOCKET_PATH, get(upgrade))
+        .route(
+            WEBSOCKET_PATH,
+            get(async |Extension(visit): Extension<Arc<Visit>>, request: Request| {
+                upgrade(&visit, &request)
+            }),
+        )
         .merge(admin::routes())
         .merge(dashboard::routes())
         .merge(health::routes())
@@ -78,7 +82,8 @@ struct Visit {
     context: Arc<Context>,
     /// Its name at the gate.
     id: Id,
-    is_upgrading: AtomicBool,
+    /// Set once it is to become a WebSocket, to whether that carries MQTT.
+    upgrade: OnceLock<bool>,
 }
 
 impl Visit {
@@ -97,15 +102,16 @@ impl Visit {
     }
 }
 
-/// Serves requests until the connection ends, or becomes the WebSocket that this returns.
+/// Serves requests until the connection ends, or becomes the WebSocket that this returns, with
+/// whether that carries MQTT.
 pub async fn serve(
     transport: Box<dyn Transport>,
     guest: Arc<Guest>,
     kind: Kind,
     context: Arc<Context>,
-) -> Option<Box<dyn Transport>> {
+) -> Option<(Box<dyn Transport>, bool)> {
     let visit =
-        Arc::new(Visit { guest, kind, context, id: Id::random(), is_upgrading: false.into() });
+        Arc::new(Visit { guest, kind, context, id: Id::random(), upgrade: OnceLock::new() });
     let Visit { guest, context, .. } = &*visit;
     let mut connection = http1::Builder::new()
         .timer(TokioTimer::new())
@@ -135,9 +141,9 @@ pub async fn serve(
     };
     match ended {
         // A client must wait for the answer before it sends frames.
-        Ok(Ok(())) if visit.is_upgrading.load(Ordering::Relaxed) && !has_read_ahead => {
+        Ok(Ok(())) if let Some(is_mqtt) = visit.upgrade.get().filter(|_| !has_read_ahead) => {
             guest.depart(Ending::Goodbye);
-            return Some(Box::new(WebSocket::server(transport)));
+            return Some((Box::new(WebSocket::server(transport)), *is_mqtt));
         }
         Ok(Ok(())) => debug!("closed"),
         Ok(Err(error)) => debug!("lost: {error}"),
@@ -162,6 +168,7 @@ async fn answer(visit: Arc<Visit>, request: Request<Incoming>) -> Result<Respons
     let mut response = match &site {
         Err(error) => Refusal(error.clone()).into_response(),
         Ok(_) if request.method() == Method::OPTIONS => sites::preflight(),
+        Ok(_) if mqtt_subprotocol(&request).is_some() => upgrade(&visit, &request).into_response(),
         Ok(_) => route(&visit, request).await,
     };
     if let Ok(Some(site)) = site {
@@ -189,13 +196,20 @@ async fn route(visit: &Arc<Visit>, mut request: Request<Incoming>) -> Response {
 }
 
 /// The client logs in with its first frame, as on any other transport.
-async fn upgrade(
-    Extension(visit): Extension<Arc<Visit>>,
-    request: Request,
-) -> Result<Response, Refusal> {
-    let response = websocket::answer(&request).map_err(bad_request)?;
-    visit.is_upgrading.store(true, Ordering::Relaxed);
+fn upgrade<Body>(visit: &Visit, request: &Request<Body>) -> Result<Response, Refusal> {
+    let (mut response, mqtt): (Response, _) =
+        (websocket::answer(request).map_err(bad_request)?, mqtt_subprotocol(request));
+    let chosen = mqtt.map(|name| (SEC_WEBSOCKET_PROTOCOL, HeaderValue::from_static(name)));
+    response.headers_mut().extend(chosen);
+    let _ = visit.upgrade.set(mqtt.is_some());
     Ok(response)
+}
+
+/// MQTT clients differ in the path that they use, so only this tells them apart.
+fn mqtt_subprotocol<Body>(request: &Request<Body>) -> Option<&'static str> {
+    let lists = request.headers().get_all(SEC_WEBSOCKET_PROTOCOL).into_iter();
+    let mut offered = lists.flat_map(|list| list.to_str().unwrap_or_default().split(','));
+    offered.find_map(|offer| ["mqtt", "mqttv3.1"].into_iter().find(|name| *name == offer.trim()))
 }
 
 fn wrong_route(status: StatusCode) -> Response {

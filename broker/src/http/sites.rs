@@ -10,7 +10,7 @@ use axum::http::uri::Authority;
 use axum::response::{IntoResponse, Response};
 use holdline_protocol::error::{ErrorCode, ProtocolError};
 
-use super::Visit;
+use super::{Visit, mqtt_subprotocol};
 use crate::access::Origin;
 
 /// Refuses a request from a page that may not use the broker. Otherwise it gives the page's origin,
@@ -28,7 +28,9 @@ pub(super) fn check<Body>(
             .because(format_args!("{what} {value:?}; list the site with --allow-origin"))
     };
     // With users, a page has no login to use. Beyond loopback, the broker has names of its own.
-    if let Some(host) = host.filter(|_| directory.is_open() && visit.kind.is_local)
+    let needs_no_login =
+        directory.is_open() || (directory.has_anonymous() && mqtt_subprotocol(request).is_some());
+    if let Some(host) = host.filter(|_| needs_no_login && visit.kind.is_local)
         && !host.parse().is_ok_and(|host| is_own(&host, &directory.origins))
     {
         return Err(forbidden("it is for the host", host));

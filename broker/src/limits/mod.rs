@@ -5,6 +5,8 @@ mod settable;
 
 use std::time::Duration;
 
+use holdline_protocol::limits::MAX_BROKER_FRAME_BYTES;
+
 pub use self::settable::{InvalidLimit, Limits};
 
 const KIB: usize = 1024;
@@ -155,6 +157,10 @@ pub const MAX_ROUTED_MATCHES: usize = 64 * KIB;
 /// The replies queued for a client that does not read them. Past this, it is not read either.
 pub const UNREAD_REPLY_BYTES: usize = MIB;
 
+/// The same for a subscriber. Deliveries alone never queue this much, so its probes are read
+/// however slow the link.
+pub const MAX_UNSENT_BYTES: usize = FETCH_BYTES + MAX_BROKER_FRAME_BYTES + UNREAD_REPLY_BYTES;
+
 /// The events that a group has in memory, with its members or waiting for one.
 pub const MAX_OPEN_EVENTS: usize = 100_000;
 
@@ -201,3 +207,30 @@ pub const NAMES_PER_TURN: usize = 1024;
 
 /// A committer that has missed its ticks for this long is reported as stuck.
 pub const STUCK_AFTER: Duration = Duration::from_secs(3);
+
+/// The messages that may await an acknowledgement in each direction of an MQTT connection: enough
+/// to keep a disk and a fast link busy.
+pub const MAX_FLIGHTS: usize = 1024;
+
+/// The same at QoS 2 to a client of MQTT 3, which must remember each and cannot say how many it
+/// can. Such clients are made for Mosquitto's default.
+pub const MAX_OLD_EXACT_FLIGHTS: usize = 20;
+
+/// The topic aliases that an MQTT client may set, and that the broker sets for one.
+pub const MAX_TOPIC_ALIASES: u16 = 256;
+
+/// What an MQTT connection has published and is not durable yet. Past this, it is not read.
+pub const UNCONFIRMED_MQTT_BYTES: usize = 2 * MIB;
+
+/// All MQTT sessions, in memory and in each snapshot: 100,000 with a will and twenty filters each.
+pub const MAX_SESSION_BYTES: u64 = 256 * MIB as u64;
+
+/// The events that one MQTT member of a group has at a time. A slow one holds up no more.
+pub const SHARED_FLIGHTS: usize = 128;
+
+/// How long an MQTT connection that is taken over may go on with what it has already received.
+pub const TAKEOVER_GRACE: Duration = Duration::from_secs(1);
+
+/// The time that an MQTT client with no keep-alive has to come back after the broker's restart,
+/// before its will is published. Others have as long as they may be silent.
+pub const RESTART_GRACE: Duration = Duration::from_secs(90);

@@ -9,7 +9,7 @@ use holdline_protocol::limits::{
     MIN_FRAME_LIMIT_BYTES,
 };
 
-use super::{KIB, MIB};
+use super::{KIB, MAX_FLIGHTS, MIB};
 
 /// A limit's name or value is wrong.
 #[derive(Debug, thiserror::Error)]
@@ -47,6 +47,10 @@ macro_rules! limits {
 
 const ANY: RangeInclusive<usize> = 1..=usize::MAX;
 
+/// The most that MQTT can say. As limits, they are none.
+const LONGEST_KEEP_ALIVE: Duration = Duration::from_secs(u16::MAX as u64);
+const NEVER_EXPIRES: Duration = Duration::from_secs(u32::MAX as u64);
+
 limits! {
     connections: usize = 100_000, count(ANY);
     connections_per_address: usize = 25_000, count(ANY);
@@ -66,6 +70,9 @@ limits! {
     publish_bandwidth: usize = (10 * KIB).saturating_mul(MIB), size(ANY);
     listed_topics: usize = 250_000, count(0..=100_000_000);
     linger_after_failure: Duration = Duration::from_secs(10), time(Duration::ZERO..=Duration::from_secs(24 * 3600));
+    mqtt_keep_alive: Duration = LONGEST_KEEP_ALIVE, time(Duration::from_secs(1)..=LONGEST_KEEP_ALIVE);
+    mqtt_session_expiry: Duration = NEVER_EXPIRES, time(Duration::from_secs(1)..=NEVER_EXPIRES);
+    mqtt_in_flight: usize = MAX_FLIGHTS, count(1..=MAX_FLIGHTS);
     client_memory: usize = 256 * MIB, size(32 * MIB..=usize::MAX);
 }
 

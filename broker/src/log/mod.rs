@@ -11,6 +11,7 @@ mod publishers;
 pub mod record;
 pub mod replay;
 mod retained;
+pub mod sessions;
 mod state;
 mod timeline;
 pub mod topic_keys;

@@ -17,6 +17,7 @@ use serde::{Deserialize, Serialize};
 
 use super::horizon::Horizon;
 use super::names::{Change, NameId};
+use super::sessions::Step;
 use super::workers::WorkerChange;
 
 /// Stored bytes have passed their checksum, so this only has to exceed any real snapshot.
@@ -60,6 +61,8 @@ pub enum Record {
     PublishersThinned {
         kept: u64,
     },
+    /// What has happened to the MQTT session of this name, in order.
+    Session(Name, Vec<Step>),
 }
 
 impl Record {

@@ -17,6 +17,7 @@ use super::owners::Owners;
 use super::publishers::Publishers;
 use super::record::{Events, Record};
 use super::retained::Retained;
+use super::sessions::Sessions;
 use super::timeline::Timeline;
 use super::workers::Workers;
 
@@ -35,6 +36,7 @@ pub struct State {
     pub dead_letters: DeadLetters,
     pub workers: Workers,
     pub owners: Owners,
+    pub sessions: Sessions,
     pub timeline: Timeline,
     pub horizon: Horizon,
     /// Damage took records, and with them perhaps a subscription that needs old events.
@@ -47,6 +49,7 @@ impl State {
         self.idempotency.restore_index();
         self.retained.restore_index();
         self.names.restore_index();
+        self.sessions.restore_index();
     }
 
     /// The `seq` and size of each event in this part of the log that outlives retention, whether or
@@ -84,6 +87,7 @@ impl State {
                 self.epochs.begin(epoch, first_seq);
                 self.steady += downtime;
                 self.names.note_restart(seq, downtime);
+                self.sessions.note_restart(self.steady, downtime);
             }
             Record::Clock { steady, wall } => {
                 (self.steady, self.wall) = (steady, wall);
@@ -111,6 +115,7 @@ impl State {
             Record::Discarded(name, first, last) => self.dead_letters.remove(&name, first..=last),
             Record::Worker(name, change) => self.workers.apply(name, change),
             Record::Owned(name, user) => self.owners.give(name, user),
+            Record::Session(name, steps) => self.sessions.apply(name, steps, now),
             Record::PublishersThinned { kept } => self.publishers.thin(kept as usize, now),
         }
         if let Some(name) = perhaps_unused.filter(|name| !self.uses(name)) {

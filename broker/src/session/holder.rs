@@ -97,7 +97,7 @@ impl<'a> Holder<'a> {
                         if let ClientFrame::AddFilter(text) | ClientFrame::RemoveFilter(text) =
                             &frame
                         {
-                            link.carried_bytes += text.len();
+                            link.upkeep.carried_bytes += text.len();
                         }
                         self.early_frames.push_back(frame)
                     }

@@ -11,11 +11,10 @@ use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::fence::Fence;
-use super::subscriber::MAX_UNSENT_BYTES;
 use super::{Link, Visit, lease_ran_out, out_of_turn};
 use crate::context::Context;
 use crate::group::{Join, Place, Request, Terms};
-use crate::limits::FETCH_BYTES;
+use crate::limits::{FETCH_BYTES, MAX_UNSENT_BYTES};
 use crate::statistics::Activity;
 
 struct Session<'a> {
@@ -35,7 +34,7 @@ pub(super) async fn serve(
     terms: Terms,
     join: Join,
 ) -> Result<(), LinkError> {
-    link.carried_bytes += join.share.memory_bytes();
+    link.upkeep.carried_bytes += join.share.memory_bytes();
     let (fence, lease) = (context.fences.claim(claim)?, join.lease);
     let (place, frames) = context.groups.join(terms, claim, join, caller)?;
     let sign_of_life = BrokerFrame::Progress(Delay::SlowSync);

@@ -54,7 +54,7 @@ pub async fn run(
     guest: &Guest,
     context: &Context,
 ) {
-    let mut link = Link::new(transport, meter.clone(), guest.payer.tab(), guest.activity.clone());
+    let mut link = Link::new(transport, meter.clone(), guest);
     let dismissal = &guest.payer.dismissal;
     let ended =
         dismissal.ends(pin!(serve(&mut link, &meter, transport_name, guest, context))).await;
@@ -65,7 +65,8 @@ pub async fn run(
         Ok(()) => debug!("closed"),
         Err(LinkError::Protocol(error)) => {
             guest.log_closing(&error);
-            guest.see_off(link.close_with(error)).await;
+            link.send(BrokerFrame::Error(error));
+            guest.see_off(link.close()).await;
         }
         Err(error) => debug!("lost: {error}"),
     }

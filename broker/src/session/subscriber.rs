@@ -6,7 +6,7 @@ use futures_util::future::{FutureExt, OptionFuture};
 use holdline_protocol::codec::LinkError;
 use holdline_protocol::error::{ErrorCode, ProtocolError};
 use holdline_protocol::frame::{Ack, BrokerFrame, ClientFrame, Hold, Subscribe, Subscribed};
-use holdline_protocol::limits::{MAX_ACKED_RANGES, MAX_BROKER_FRAME_BYTES};
+use holdline_protocol::limits::MAX_ACKED_RANGES;
 use holdline_protocol::link::Pumped;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -15,11 +15,7 @@ use super::{Link, Visit, lease_ran_out, member, out_of_turn, with_progress};
 use crate::commit::{HolderRequest, Notice, Rejected};
 use crate::delivery::{Delivery, Subscription, resolve};
 use crate::group::{Join, Terms};
-use crate::limits::{FETCH_BYTES, UNREAD_REPLY_BYTES};
-
-/// Deliveries alone never queue this much, so probes are read however slow the link.
-pub(super) const MAX_UNSENT_BYTES: usize =
-    FETCH_BYTES + MAX_BROKER_FRAME_BYTES + UNREAD_REPLY_BYTES;
+use crate::limits::{FETCH_BYTES, MAX_UNSENT_BYTES};
 
 struct Session<'a> {
     link: &'a mut Link,
@@ -44,7 +40,8 @@ pub(super) async fn serve(
     let filters = filters.into_iter().map(|(text, since)| Ok((caller.parse_filter(text)?, since)));
     let filters = filters.collect::<Result<Vec<_>, ProtocolError>>()?;
     // Until a subscription counts them.
-    link.carried_bytes = filters.iter().map(|(filter, _)| 2 * filter.as_str().len() + 64).sum();
+    link.upkeep.carried_bytes =
+        filters.iter().map(|(filter, _)| 2 * filter.as_str().len() + 64).sum();
     let origin =
         with_progress(link, dead_after, resolve(&context.feed, &context.intake, start)).await??;
     let mut holder = None;
@@ -82,7 +79,7 @@ pub(super) async fn serve(
             with_progress(link, dead_after, opening).await??
         }
     };
-    link.carried_bytes = 0;
+    link.upkeep.carried_bytes = 0;
     let replaced_from = origin.replaced_from();
     link.send(BrokerFrame::Subscribed(Subscribed { replaced_from, ..subscribed }));
 

@@ -89,7 +89,7 @@ async fn brief(
         }
     }
     let settings = briefed.values().flatten().flat_map(|briefing| &briefing.orders.settings);
-    link.carried_bytes = 2 * MAX_NAME_BYTES * briefed.len()
+    link.upkeep.carried_bytes = 2 * MAX_NAME_BYTES * briefed.len()
         + settings.map(|(key, value)| key.len() + value.len()).sum::<usize>();
     Ok(())
 }

@@ -131,6 +131,14 @@ impl Activity {
         self.is_standing_by.store(is_standing_by, Relaxed);
     }
 
+    /// For a client that is a publisher until it subscribes to something.
+    pub fn note_filters<'a>(&self, filters: impl Iterator<Item = &'a str>) {
+        if let Some(part) = &mut *self.part.lock().unwrap() {
+            part.filters = filters.take(SHOWN_FILTERS).map(shorten).collect();
+            part.role = if part.filters.is_empty() { Role::Publisher } else { Role::Subscriber };
+        }
+    }
+
     pub fn reading_at(&self) -> Option<u64> {
         Some(self.reading_at.load(Relaxed)).filter(|seq| *seq > 0)
     }

@@ -35,7 +35,9 @@ pub(crate) fn usual_label() -> Arc<str> {
 
 /// Refuses an address that this build cannot reach.
 pub(crate) fn check_support(address: &Address) -> Result<(), Error> {
-    if address.scheme().is_tls && cfg!(not(feature = "tls")) {
+    if address.scheme().is_mqtt {
+        Err(Error::Setting("this URL is for MQTT clients; use the broker's tcp:// or tls:// one"))
+    } else if address.scheme().is_tls && cfg!(not(feature = "tls")) {
         Err(Error::Setting("this URL needs holdline-client's `tls` feature"))
     } else if address.scheme().is_web && cfg!(not(feature = "websocket")) {
         Err(Error::Setting("this URL needs holdline-client's `websocket` feature"))

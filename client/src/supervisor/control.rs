@@ -71,7 +71,7 @@ impl Control {
                 // Once the broker has closed its side, the next process finds this one gone.
                 Ok(()) => {
                     connection.link.send(ClientFrame::Goodbye);
-                    connection.link.close().await;
+                    connection.link.pipe.close().await;
                     break;
                 }
                 Err(fault) => self.connector.lost(connection, fault)?,

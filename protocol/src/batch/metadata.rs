@@ -9,6 +9,7 @@
 //!            tag 4, retain:          nothing
 //!            tag 5, idempotency key: UTF-8
 //!            tag 6, request:         deadline:varint topic, in UTF-8
+//!            tag 7, MQTT:            qos:u8 [sender:u64]
 //! ```
 //!
 //! Readers pass over tags that they do not know, so fields can be added.
@@ -23,6 +24,7 @@ const TIME_TO_LIVE: u64 = 3;
 const RETAIN: u64 = 4;
 const IDEMPOTENCY_KEY: u64 = 5;
 const REQUEST: u64 = 6;
+const MQTT: u64 = 7;
 
 /// One optional part of an event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,6 +42,17 @@ pub enum Field<'a> {
     IdempotencyKey(&'a str),
     /// The event is a request. The last one counts.
     Request(Request<'a>),
+    /// How the event was published over MQTT. The last one counts.
+    Mqtt(Mqtt),
+}
+
+/// What MQTT subscribers need to know of an event's publisher.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Mqtt {
+    /// The highest QoS at which it is delivered: 0, 1 or 2.
+    pub qos: u8,
+    /// A hash of its session's name, if that may not want it back.
+    pub sender: Option<u64>,
 }
 
 /// What makes an event a request.
@@ -62,7 +75,7 @@ impl FieldKinds {
     /// Notes the tags of well-formed metadata.
     pub(super) fn note(&mut self, Metadata(mut bytes): Metadata<'_>) {
         while let Some(tag) = varint::take(&mut bytes) {
-            self.0 |= 1 << if tag <= REQUEST { tag } else { Self::UNKNOWN };
+            self.0 |= 1 << if tag <= MQTT { tag } else { Self::UNKNOWN };
             varint::take_bytes(&mut bytes);
         }
     }
@@ -116,6 +129,14 @@ impl<'a> Field<'a> {
                 let deadline = varint::take(&mut value).ok_or(())?;
                 Self::Request(Request { deadline, reply_to: text(value)? })
             }
+            MQTT => match *value {
+                [qos @ ..=2] => Self::Mqtt(Mqtt { qos, sender: None }),
+                [qos @ ..=2, ref sender @ ..] => {
+                    let sender = u64::from_le_bytes(sender.try_into().map_err(drop)?);
+                    Self::Mqtt(Mqtt { qos, sender: Some(sender) })
+                }
+                _ => return Err(()),
+            },
             _ => return Ok(None),
         }))
     }
@@ -149,7 +170,16 @@ impl MetadataBuilder {
                 value.extend_from_slice(reply_to.as_bytes());
                 self.put(REQUEST, &value);
             }
+            Field::Mqtt(Mqtt { qos, sender: None }) => self.put(MQTT, &[qos]),
+            Field::Mqtt(Mqtt { qos, sender: Some(sender) }) => {
+                self.put(MQTT, &[&[qos][..], &sender.to_le_bytes()].concat())
+            }
         }
+    }
+
+    /// Removes all fields.
+    pub fn clear(&mut self) {
+        self.0.clear();
     }
 
     /// The fields so far.
@@ -213,6 +243,11 @@ impl<'a> Metadata<'a> {
     /// The milliseconds that the event lives.
     pub fn time_to_live(self) -> Option<u64> {
         self.last(|field| if let Field::TimeToLive(millis) = field { Some(millis) } else { None })
+    }
+
+    /// The QoS that it was published with, if that was over MQTT.
+    pub fn qos(self) -> Option<u8> {
+        self.last(|field| if let Field::Mqtt(mqtt) = field { Some(mqtt.qos) } else { None })
     }
 
     /// Whether the event was published to be retained.

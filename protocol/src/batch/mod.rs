@@ -24,7 +24,7 @@ use std::ops::Range;
 use bytes::Bytes;
 
 pub use self::builder::{BatchBuilder, Draft};
-pub use self::metadata::{Field, FieldKinds, Metadata, MetadataBuilder, Request};
+pub use self::metadata::{Field, FieldKinds, Metadata, MetadataBuilder, Mqtt, Request};
 pub use self::part::Directory;
 use self::topic_table::TopicTable;
 use crate::error::{ErrorCode, ProtocolError};

@@ -32,6 +32,8 @@ pub struct JsonEvent<'a> {
     expires_after_ms: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     idempotency_key: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    qos: Option<u8>,
     #[serde(flatten)]
     payload: Option<JsonPayload<'a>>,
 }
@@ -90,6 +92,7 @@ impl<'a> JsonEvent<'a> {
             retain: metadata.is_retained(),
             expires_after_ms: metadata.time_to_live(),
             idempotency_key: metadata.idempotency_key(),
+            qos: metadata.qos(),
             payload: Some(batch.payload(slot).into()),
         }
     }

@@ -10,7 +10,7 @@ use serde::de::{Error as _, IgnoredAny};
 use serde_json::Error;
 use serde_json::value::RawValue;
 
-use crate::batch::{Draft, Field, MetadataBuilder};
+use crate::batch::{Draft, Field, MetadataBuilder, Mqtt};
 use crate::limits::MAX_METADATA_BYTES;
 use crate::position::unix_millis;
 
@@ -39,6 +39,7 @@ struct Json<'a> {
     retain: bool,
     expires_after_ms: Option<u64>,
     idempotency_key: Option<String>,
+    qos: Option<u8>,
     published_at: Option<&'a str>,
     /// With these, a delivered event or a dead letter can be sent as it is.
     #[serde(rename = "seq")]
@@ -90,6 +91,9 @@ impl<'a> NewEvent<'a> {
                 .into(),
             (None, None) => Err(Error::custom("it has no `payload` or `payload_base64`"))?,
         };
+        if json.qos > Some(2) {
+            return Err(Error::custom("`qos` is 0, 1 or 2"));
+        }
         let time = json.published_at.map(read_time).transpose()?;
         let headers = json.headers.map_or(Ok(Vec::new()), |headers| read_headers(headers.get()))?;
         let (mut metadata, idempotency_key) = (
@@ -100,6 +104,7 @@ impl<'a> NewEvent<'a> {
             .chain(headers.iter().map(|(name, value)| Field::Header(name, value)))
             .chain(json.retain.then_some(Field::Retain))
             .chain(json.expires_after_ms.map(Field::TimeToLive))
+            .chain(json.qos.map(|qos| Field::Mqtt(Mqtt { qos, sender: None })))
             .chain(idempotency_key.as_deref().map(Field::IdempotencyKey));
         fields.for_each(|field| metadata.push(field));
         Ok(Self { topic, payload, metadata, time })

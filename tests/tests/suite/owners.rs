@@ -123,7 +123,7 @@ async fn anothers_publisher_id_is_only_a_new_id_of_ones_own() {
     bob.send(raw::publish(2, raw::batch("a", b"bob")));
     raw::answer(&mut bob).await;
     bob.send(ClientFrame::Retire);
-    bob.close().await;
+    bob.pipe.close().await;
     ann.send(raw::publish(2, raw::batch("a", b"ann")));
     assert!(matches!(raw::answer(&mut ann).await, BrokerFrame::Confirm(it) if it.number == 2));
 

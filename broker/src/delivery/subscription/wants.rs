@@ -33,7 +33,7 @@ impl Subscription {
     pub fn check_new_filter(&self, filter: &Filter) -> Result<(), ProtocolError> {
         let (account, count) = (&self.caller.account, self.filters.count_with(filter));
         match self.scope {
-            Scope::Open { .. } => {
+            Scope::Open { .. } | Scope::Named { screen: Some(_), .. } => {
                 account.check_filter(filter).and(self.caller.check_filter_count(count))
             }
             // One of them is for its retries.
@@ -41,6 +41,10 @@ impl Subscription {
                 account.check_named_filter(filter).and(self.caller.check_filter_count(count - 1))
             }
         }
+    }
+
+    pub fn filters(&self) -> impl Iterator<Item = &Filter> {
+        self.filters.iter().map(|(filter, _)| filter)
     }
 
     /// Says whether it was there.
