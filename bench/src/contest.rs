@@ -9,7 +9,7 @@ use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 use holdline_client::Start;
 
-use crate::peers::{Holdline, JetStream, Mosquitto, NatsCore, Peer, Programs, Redis};
+use crate::peers::{Holdline, JetStream, Mqtt, MqttBroker, NatsCore, Peer, Programs, Redis};
 use crate::report::{Measure, Row, Summary};
 use crate::trials::Trial;
 
@@ -193,7 +193,10 @@ impl Bench {
             Broker::JetStream => self.side(label, JetStream(nats), trial),
             Broker::RedisPubSub => self.side(label, redis(false), trial),
             Broker::RedisStreams => self.side(label, redis(true), trial),
-            Broker::Mosquitto => self.side(label, Mosquitto(programs.mosquitto.clone()), trial),
+            Broker::Mosquitto => {
+                let broker = MqttBroker::Mosquitto(programs.mosquitto.clone());
+                self.side(label, Mqtt { broker, qos: 0, is_persistent: false }, trial)
+            }
         }
     }
 }

@@ -1,5 +1,5 @@
-//! Holdline and its peers, side by side: the same events through each one's usual Rust client, in
-//! interleaved runs, with every event checked.
+//! Holdline and its peers, side by side: the same events through each one's client, in interleaved
+//! runs, with every event checked.
 //!
 //! | Module | Job |
 //! |---|---|
@@ -87,6 +87,6 @@ async fn main() -> anyhow::Result<()> {
         _ = interrupt.recv() => bail!("interrupted"),
         _ = terminate.recv() => bail!("terminated"),
     }
-    ensure!(bench.has_run.get(), "no work has such a name; `bench/src/plan.rs` lists it all");
+    ensure!(bench.has_run.get(), "no work has such a name; `bench/src/plan/` lists it all");
     Ok(())
 }

@@ -32,6 +32,8 @@ fn parse_at(text: &str, now: SystemTime, zone: TimeZone) -> anyhow::Result<Start
 
 #[cfg(test)]
 mod tests {
+    use std::assert_matches;
+
     use std::time::{Duration, UNIX_EPOCH};
 
     use super::*;
@@ -54,7 +56,7 @@ mod tests {
         assert_eq!(parse("2027-01-31").unwrap(), Start::UnixMillis(NINE_UTC - 11 * 3_600_000));
         assert_eq!(parse("Start").unwrap(), Start::Beginning);
         assert_eq!(parse(" 42\r").unwrap(), Start::Seq(42));
-        assert!(matches!(parse("00000000000000ab-7").unwrap(), Start::After(at) if at.seq == 7));
+        assert_matches!(parse("00000000000000ab-7").unwrap(), Start::After(at) if at.seq == 7);
         for ambiguous in ["01/02/2027", "09:00", "yesterday", ""] {
             assert!(parse(ambiguous).unwrap_err().to_string().contains("year first"));
         }

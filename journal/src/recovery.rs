@@ -198,6 +198,8 @@ fn cut(storage: &dyn Storage, segment: &Segment, length: u64) -> io::Result<bool
 
 #[cfg(test)]
 mod tests {
+    use std::assert_matches;
+
     use super::*;
     use crate::format::{GROUP_HEADER_BYTES, GroupHeader, RECORD_HEADER_BYTES, Record};
     use crate::storage::MemoryStorage;
@@ -233,7 +235,7 @@ mod tests {
             journal.commit().unwrap();
             let mut cursor = journal.reader().cursor_at(1);
             let last = std::iter::from_fn(|| cursor.read().unwrap()).last();
-            assert!(matches!(last, Some(Entry::Record(record)) if record.seq == seq), "{case}");
+            assert_matches!(last, Some(Entry::Record(record)) if record.seq == seq, "{case}");
             assert!(storage.list().unwrap().iter().all(|(_, bytes)| *bytes < 1 << 20), "{case}");
         }
     }

@@ -1,5 +1,6 @@
 //! Seeded tests of recovery. A failure names the seed that replays it.
 
+use std::assert_matches;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -160,7 +161,7 @@ fn a_real_directory_reads_back_from_any_seq_with_and_without_direct_io() {
         let (journal, written) = filled(lock(), &mut Rng::with_seed(1));
         check(&journal, &written);
         let second = DiskStorage::lock(directory.path().join("new/data"));
-        assert!(matches!(second, Err(DirectoryError::Locked(_))));
+        assert_matches!(second, Err(DirectoryError::Locked(_)));
         drop(journal);
         check(&Journal::open(lock()).unwrap().0, &written);
     }

@@ -1,7 +1,9 @@
 //! The exact bytes of every frame, as `docs/protocol.md` gives them.
 
 use bytes::{Buf, BytesMut};
-use holdline_protocol::batch::{BatchBuilder, Draft, Field, Metadata, MetadataBuilder, Request};
+use holdline_protocol::batch::{
+    BatchBuilder, Draft, Field, Metadata, MetadataBuilder, Mqtt, Request,
+};
 use holdline_protocol::codec::{self, FrameDecoder};
 use holdline_protocol::dead_letter::{DeadLetterCount, Rejection};
 use holdline_protocol::error::ErrorCode;
@@ -319,4 +321,19 @@ fn a_request_and_the_clock_of_its_deadline() {
     metadata.push(Field::Request(Request { deadline: 300, reply_to: "r" }));
     builder.push(&Draft { topic: "a", metadata: metadata.as_metadata(), payload: b"" }, 0).unwrap();
     assert_eq!(hex(builder.finish().unwrap().bytes()), "08 00 00 00 02 05 06 03 ac 02 72 00 01 61");
+}
+
+#[test]
+fn an_event_published_over_mqtt() {
+    for (sender, expected) in
+        [(None, "07 01 01"), (Some(0x0102), "07 09 01 02 01 00 00 00 00 00 00")]
+    {
+        let (mut metadata, mut builder) = (MetadataBuilder::default(), BatchBuilder::default());
+        metadata.push(Field::Mqtt(Mqtt { qos: 1, sender }));
+        builder
+            .push(&Draft { topic: "a", metadata: metadata.as_metadata(), payload: b"" }, 0)
+            .unwrap();
+        let bytes = hex(builder.finish().unwrap().bytes());
+        assert!(bytes.ends_with(&format!("{expected} 00 01 61")), "{bytes}");
+    }
 }

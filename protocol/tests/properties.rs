@@ -195,12 +195,14 @@ proptest! {
     }
 
     #[test]
-    fn covering_and_overlapping_agree_with_the_rules(one in filter(), other in filter(), topics in vec(topic(), 200)) {
+    fn covering_overlapping_and_intersecting_agree_with_the_rules(one in filter(), other in filter(), topics in vec(topic(), 200)) {
         for topic in topics {
             let [first, second] = [&one, &other].map(|filter| matches(filter.as_str(), &topic));
             prop_assert_eq!(one.matches(Topic::new(&topic).unwrap()), first);
             prop_assert!(!(first && second) || one.overlaps(&other), "both match {:?}", topic);
             prop_assert!(first || !second || !one.covers(&other), "only one matches {:?}", topic);
+            let is_common = one.intersection(&other).is_some_and(|both| matches(both.as_str(), &topic));
+            prop_assert_eq!(is_common, first && second, "{:?}", topic);
         }
     }
 

@@ -1,9 +1,11 @@
 //! The real binaries.
 
+use std::assert_matches;
 use std::path::{Path, PathBuf};
 use std::process::{ExitStatus, Output, Stdio};
 use std::sync::OnceLock;
 
+use serde_json::Value;
 use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, Command};
@@ -14,15 +16,21 @@ use crate::{soon, transport, unused_mqtt_url, unused_url};
 fn binaries() -> &'static Path {
     static DIRECTORY: OnceLock<PathBuf> = OnceLock::new();
     DIRECTORY.get_or_init(|| {
-        let test = std::env::current_exe().unwrap();
-        let directory = test.ancestors().nth(2).unwrap();
         let mut cargo = std::process::Command::new(env!("CARGO"));
-        cargo.args(["build", "--quiet", "--workspace", "--bins", "--target-dir"]);
-        cargo
-            .arg(directory.parent().unwrap())
-            .args(directory.ends_with("release").then_some("--release"));
-        assert!(cargo.current_dir(env!("CARGO_MANIFEST_DIR")).status().unwrap().success());
-        directory.to_owned()
+        cargo.args([
+            "build",
+            "--quiet",
+            "--workspace",
+            "--bins",
+            "--message-format=json-render-diagnostics",
+        ]);
+        cargo.args((!cfg!(debug_assertions)).then_some("--release")).stderr(Stdio::inherit());
+        let built = cargo.current_dir(env!("CARGO_MANIFEST_DIR")).output().unwrap();
+        assert!(built.status.success());
+        let messages = serde_json::Deserializer::from_slice(&built.stdout).into_iter::<Value>();
+        let binary =
+            messages.flatten().find_map(|one| one["executable"].as_str().map(PathBuf::from));
+        binary.unwrap().parent().unwrap().to_owned()
     })
 }
 
@@ -75,7 +83,7 @@ impl Ran {
     /// Checks that it failed with a message that has all of `words`.
     #[track_caller]
     pub fn failure(self, words: &[&str]) {
-        assert!(matches!(self.code, Some(1 | 2)), "{self:?}");
+        assert_matches!(self.code, Some(1 | 2), "{self:?}");
         assert!(words.iter().all(|word| self.stderr.contains(word)), "{}", self.stderr);
     }
 }

@@ -1,5 +1,7 @@
 //! A peer that speaks frames, or garbage.
 
+use std::assert_matches;
+
 use bytes::{Buf, Bytes};
 use holdline_protocol::batch::{BatchBuilder, Draft, Metadata};
 use holdline_protocol::codec::{self, LinkError};
@@ -91,7 +93,7 @@ pub async fn answer(client: &mut RawClient) -> BrokerFrame {
 pub async fn closing_error(client: &mut RawClient) -> ProtocolError {
     loop {
         if let BrokerFrame::Error(error) = answer(client).await {
-            assert!(matches!(soon(client.receive()).await, Err(LinkError::Closed)));
+            assert_matches!(soon(client.receive()).await, Err(LinkError::Closed));
             return error;
         }
     }

@@ -2,6 +2,8 @@
 //! program of its own, with one test, because it measures the whole process.
 #![cfg(target_os = "linux")]
 
+use std::assert_matches;
+
 use futures_util::future::join_all;
 use holdline_client::{Error, Requester, Subscriber};
 use holdline_tests::millis;
@@ -16,10 +18,7 @@ async fn ten_thousand_requests_that_time_out_leave_nothing_behind_with_a_broker_
     let ask = async |rounds| {
         for _ in 0..rounds {
             for reply in join_all((0..100).map(|_| requester.request("a", [0; 1000]))).await {
-                assert!(
-                    matches!(reply, Err(Error::NoReply(_) | Error::Unreachable { .. })),
-                    "{reply:?}"
-                );
+                assert_matches!(reply, Err(Error::NoReply(_) | Error::Unreachable { .. }));
             }
         }
         (

@@ -3,7 +3,8 @@
 mod holdline;
 mod http;
 pub mod jetstream;
-mod mosquitto;
+mod mqtt;
+mod mqtt_client;
 pub mod nats;
 mod redis;
 
@@ -16,7 +17,7 @@ use bytes::Bytes;
 pub use self::holdline::{Holdline, url};
 pub use self::http::HoldlineHttp;
 pub use self::jetstream::JetStream;
-pub use self::mosquitto::Mosquitto;
+pub use self::mqtt::{Mqtt, MqttBroker};
 pub use self::nats::NatsCore;
 pub use self::redis::Redis;
 use crate::server::Server;

@@ -8,7 +8,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
-use super::{Trial, receive_all, send_all, total};
+use super::{Trial, receive_all, send_all, total, until_sockets_close};
 use crate::peers::Peer;
 use crate::script::{Script, Shape};
 use crate::server::Server;
@@ -25,10 +25,7 @@ pub struct Idle {
 
 impl Trial for Idle {
     async fn run(&self, peer: &impl Peer, server: &mut Server, _: u64) -> Result<Vec<f64>> {
-        // The last run's clients close in the background, and two runs' sockets may be too many.
-        while std::fs::read_dir("/proc/self/fd")?.count() > 100 {
-            sleep(SETTLING / 20).await;
-        }
+        until_sockets_close().await?;
         let shape = Shape::Own(self.subscribers);
         let (script, server) = (Arc::new(Script::new(128..=128, shape)), &*server);
         let connecting =

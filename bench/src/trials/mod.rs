@@ -13,6 +13,7 @@ pub mod stream;
 
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use tokio::task::JoinSet;
@@ -40,6 +41,14 @@ pub trait Trial {
 
     /// Gives one figure for each of the work's measures.
     async fn run(&self, peer: &impl Peer, server: &mut Server, size: u64) -> Result<Vec<f64>>;
+}
+
+/// The last run's clients close in the background, and two runs' sockets may be too many.
+async fn until_sockets_close() -> Result<()> {
+    while std::fs::read_dir("/proc/self/fd")?.count() > 100 {
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+    Ok(())
 }
 
 /// Sends the first `events` of the script. The sender comes back, since closing its socket early

@@ -21,7 +21,7 @@ pub struct Flags {
     #[arg(long, value_name = "FILE", env = "HOLDLINE_CONFIG", global = true)]
     config: Option<PathBuf>,
 
-    /// Where to listen, by tcp, tls, unix, http or https; may be repeated [default:
+    /// Where to listen, by tcp, tls, unix, http, https, mqtt or mqtts; may be repeated [default:
     /// tcp://127.0.0.1:7420 and http://127.0.0.1:7421]
     #[arg(long, value_name = "URL", env = "HOLDLINE_LISTEN", value_delimiter = ',', global = true)]
     pub listen: Vec<String>,

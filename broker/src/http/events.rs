@@ -1,6 +1,5 @@
 //! `GET /v1/events`: a subscriber as Server-Sent Events.
 
-use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -53,7 +52,7 @@ pub(super) async fn stream(request: Request) -> Result<Response, Refusal> {
     let body = match Stream::open(request.into_parts().0).await {
         Ok(opened) => Body::from_stream(stream::unfold(Some(opened), async |open| {
             let (chunk, open) = open?.next_chunk().await;
-            Some((Ok::<_, Infallible>(chunk), open))
+            Some((Ok::<_, !>(chunk), open))
         })),
         // After any status but 200, a browser never tries again.
         Err(refusal) if refusal.0.code.is_temporary() => last_words(opening(), refusal).into(),

@@ -22,7 +22,6 @@ mod refusal;
 mod request;
 mod sites;
 
-use std::convert::Infallible;
 use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::{Arc, LazyLock, OnceLock};
@@ -163,7 +162,7 @@ pub async fn serve(
     None
 }
 
-async fn answer(visit: Arc<Visit>, request: Request<Incoming>) -> Result<Response, Infallible> {
+async fn answer(visit: Arc<Visit>, request: Request<Incoming>) -> Result<Response, !> {
     let (guest, site) = (&visit.guest, sites::check(&visit, &request));
     let mut response = match &site {
         Err(error) => Refusal(error.clone()).into_response(),

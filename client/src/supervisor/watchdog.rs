@@ -1,6 +1,5 @@
 //! Looks at a worker's handlers at intervals, from the supervisor's thread.
 
-use std::convert::Infallible;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
@@ -40,7 +39,7 @@ impl Silence {
     }
 }
 
-pub(super) async fn watch(crew: &Crew) -> Infallible {
+pub(super) async fn watch(crew: &Crew) -> ! {
     let (worker, limit) = (&crew.worker, crew.worker.plan.policy.watchdog);
     let tick = (limit / 10).clamp(SHORTEST_TICK, LONGEST_TICK);
     let (mut silences, mut looked_at) =

@@ -1,5 +1,7 @@
 //! A client that breaks the protocol gets a clear error, and harms no one else.
 
+use std::assert_matches;
+
 use holdline_client::{ErrorCode, Start};
 use holdline_protocol::frame::{ClientFrame, Hold, Id, Subscribe};
 use holdline_protocol::group::{Ranges, Share};
@@ -177,7 +179,7 @@ async fn the_batches_before_a_bad_one_are_confirmed_first() {
         [hello(5000), register(Id::random()), publish(1, raw::batch("a", b"")), publish(2, "?")];
     let mut client = raw::connect(&broker.url, frames).await;
     raw::answer(&mut client).await;
-    assert!(matches!(raw::answer(&mut client).await, BrokerFrame::Confirm(it) if it.number == 1));
+    assert_matches!(raw::answer(&mut client).await, BrokerFrame::Confirm(it) if it.number == 1);
     assert_eq!(raw::closing_error(&mut client).await.code, ErrorCode::MALFORMED_BATCH);
 }
 

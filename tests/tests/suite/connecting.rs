@@ -1,5 +1,6 @@
 //! The timed connect check.
 
+use std::assert_matches;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
@@ -121,12 +122,9 @@ async fn the_state_can_be_watched_from_first_to_last() {
     let publisher = Publisher::builder(&broker.url).start().unwrap();
     let mut states = publisher.state();
     assert_eq!(states.changed().await, Some(ConnectionState::Connecting));
-    assert!(matches!(
-        states.changed().await,
-        Some(ConnectionState::Connected { reconnects: 0, .. })
-    ));
+    assert_matches!(states.changed().await, Some(ConnectionState::Connected { reconnects: 0, .. }));
     let url = broker.stop().await;
-    assert!(matches!(states.changed().await, Some(ConnectionState::Disconnected { .. })));
+    assert_matches!(states.changed().await, Some(ConnectionState::Disconnected { .. }));
     let _broker = Embedded::start_at(&url, Config::memory()).await;
     while !soon(states.changed()).await.unwrap().is_connected() {}
     assert_eq!(states.current().to_string(), format!("reconnected to {url}"));
@@ -140,18 +138,18 @@ async fn the_state_can_be_watched_from_first_to_last() {
 #[tokio::test]
 async fn mistakes_in_the_settings_are_errors_at_the_start() {
     let builder = || Subscriber::builder("tcp://127.0.0.1:1");
-    assert!(matches!(Publisher::connect("127.0.0.1:7420").await, Err(Error::Url(_))));
-    assert!(matches!(builder().filter("a/#/b").start(), Err(Error::Filter { .. })));
+    assert_matches!(Publisher::connect("127.0.0.1:7420").await, Err(Error::Url(_)));
+    assert_matches!(builder().filter("a/#/b").start(), Err(Error::Filter { .. }));
     for builder in [
         builder().dead_after(Duration::ZERO),
         builder().connect_timeout(Duration::MAX),
         builder().probe_interval(Duration::from_secs(5)),
         builder().prefetch(0),
     ] {
-        assert!(matches!(builder.start(), Err(Error::Setting(_))));
+        assert_matches!(builder.start(), Err(Error::Setting(_)));
     }
     let crowded = (0..16_385).fold(builder(), |builder, number| builder.filter(number.to_string()));
-    assert!(matches!(crowded.start(), Err(Error::TooManyFilters(_))));
+    assert_matches!(crowded.start(), Err(Error::TooManyFilters(_)));
 }
 
 #[tokio::test]

@@ -1,19 +1,14 @@
-//! Damaged disks, backups, and data from an earlier release.
+//! Damaged disks, and backups.
 
 use std::path::Path;
 
 use holdline_broker::Config;
-use holdline_client::{
-    ConnectionState, DeadLetters, Delay, Error, GapCause, Message, NewSubscription, Publisher,
-    Start, Subscriber, Workers,
-};
+use holdline_client::{ConnectionState, Delay, Error, GapCause, NewSubscription, Publisher, Start};
 use holdline_journal::storage::{SimulatedDisk, Storage};
 use holdline_tests::embedded::{Embedded, on};
-use holdline_tests::numbers::{
-    TOPIC, expect, expect_gap, expect_no_more, next, next_item, number, send, store,
-};
+use holdline_tests::numbers::{TOPIC, expect, expect_gap, next_item, number, send, store};
 use holdline_tests::process::{Ran, run};
-use holdline_tests::{copy_directory, millis, soon, until, unused_url};
+use holdline_tests::{millis, soon, until};
 
 fn segments(disk: &SimulatedDisk) -> Vec<String> {
     disk.list()
@@ -221,98 +216,4 @@ async fn a_backup_taken_under_load_restores_and_subscribers_are_told_of_the_roll
     let mut absent = broker.named("absent", TOPIC, Start::Now).await;
     expect(&mut absent, 0..100).await;
     expect(&mut absent, 110..120).await;
-}
-
-const STORED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/stored/format-1");
-
-/// Lasts as long as any test will be run.
-const CENTURY: std::time::Duration = std::time::Duration::from_secs(100 * 365 * 86_400);
-
-fn stored_config(directory: &Path) -> Config {
-    Config::disk(directory).max_disk(1 << 20).max_age(CENTURY).idempotency_window(CENTURY)
-}
-
-fn stored_value() -> Message {
-    Message::new("value", "kept")
-        .key("k")
-        .header("h", "v")
-        .retain()
-        .expires_after(CENTURY)
-        .idempotency_key("i")
-}
-
-#[tokio::test]
-async fn the_committed_data_directory_and_outbox_open_whole() {
-    let (data, outbox) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
-    copy_directory(&Path::new(STORED).join("data"), data.path());
-    copy_directory(&Path::new(STORED).join("outbox"), outbox.path());
-    broker_command(&["check"], data.path()).await.success();
-
-    let broker = Embedded::start(stored_config(data.path())).await;
-    let value = next(&mut broker.subscriber("value", Start::Last).await).await;
-    assert_eq!(
-        (value.payload(), value.key(), value.header("h")),
-        (&b"kept"[..], Some("k"), Some("v"))
-    );
-    assert_eq!(
-        broker.publisher().await.publish_message(&stored_value()).await.unwrap(),
-        Some(value.seq())
-    );
-
-    let publisher = Publisher::builder(&broker.url).outbox(outbox.path()).connect().await.unwrap();
-    assert_eq!(publisher.outbox().unwrap().rejected(9).await.unwrap()[0].topic, "$sys/refused");
-    assert_eq!(broker.until_listed("kept", |_| true).await.owner.unwrap(), "ann");
-    let mut subscriber = broker.named("kept", TOPIC, Start::Now).await;
-    expect(&mut subscriber, 4..20).await;
-    expect_no_more(&publisher, &mut subscriber).await;
-
-    assert_eq!(DeadLetters::new(&broker.url).list("crew", .., 9).await.unwrap()[0].error(), "bad");
-    assert_eq!(broker.until_worker("crew", |_| true).await.orders.settings["unit"], "kg");
-    let member = Subscriber::builder(&broker.url).name("crew").filter(TOPIC).shared();
-    assert_eq!(number(&next(&mut member.connect().await.unwrap()).await), 1);
-}
-
-/// Only for a format that no release has used: `cargo test write_the_committed -- --ignored`.
-#[tokio::test]
-#[ignore = "it replaces the committed files"]
-async fn write_the_committed_data_directory_and_outbox() {
-    let (data, outbox) = (Path::new(STORED).join("data"), Path::new(STORED).join("outbox"));
-    let _ = std::fs::remove_dir_all(STORED);
-    let broker =
-        Embedded::start(stored_config(&data).retention_rule("noise".parse().unwrap(), millis(1)))
-            .await;
-    let mut subscriber = broker.named("kept", TOPIC, Start::Now).await;
-    let member = Subscriber::builder(&broker.url).name("crew").filter(TOPIC).shared();
-    let mut member = member.connect().await.unwrap();
-    let publisher = Publisher::builder(&broker.url).outbox(&outbox).connect().await.unwrap();
-    publisher.enqueue_message(&stored_value()).await.unwrap();
-    publisher.enqueue("$sys/refused", "").await.unwrap();
-    send(&publisher, 0..10, 16).await;
-    publisher.close().await.unwrap_err();
-    expect(&mut subscriber, 0..4).await;
-    subscriber.close().await.unwrap();
-    next(&mut member).await.reject("bad").await.unwrap();
-    member.close().await.unwrap();
-    Workers::new(&broker.url).set("crew", [("unit", Some("kg"))]).await.unwrap();
-    broker.subscriptions().give("kept", "ann").await.unwrap();
-    // Enough for retention to thin the first segments.
-    let noise = broker.publisher().await;
-    for _ in 0..3 {
-        noise.publish("noise", [0; 17_000]).await.unwrap();
-    }
-    tokio::time::sleep(millis(1000)).await;
-    broker.stop().await;
-
-    let offline = Publisher::builder(unused_url()).outbox(&outbox).connect().await.unwrap();
-    send(&offline, 10..20, 16).await;
-    offline.persist().await.unwrap();
-    offline.with_timeout(millis(0)).close().await.unwrap_err();
-    for spare in [
-        "data/holdline.reserve",
-        "data/holdline.lock",
-        "outbox/holdline.reserve",
-        "outbox/holdline.lock",
-    ] {
-        std::fs::remove_file(Path::new(STORED).join(spare)).unwrap();
-    }
 }

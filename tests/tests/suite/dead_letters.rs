@@ -1,5 +1,7 @@
 //! Dead letters: moved with no window, kept, retried and discarded.
 
+use std::assert_matches;
+
 use holdline_broker::Config;
 use holdline_client::{
     DeadLetter, DeadLetters, Error, ErrorCode, Failure, Job, Message, Start, Subscriber, Supervisor,
@@ -123,9 +125,7 @@ async fn dead_letters_outlive_retention_and_a_restart_and_past_their_limit_the_e
         soon(next(&mut subscriber).await.reject("bad")).await.unwrap();
     }
     let refusal = soon(next(&mut subscriber).await.reject("bad")).await;
-    assert!(
-        matches!(refusal, Err(Error::Refused { reason, .. }) if reason.code == ErrorCode::NO_ROOM_FOR_LETTER)
-    );
+    assert_matches!(refusal, Err(Error::Refused { reason, .. }) if reason.code == ErrorCode::NO_ROOM_FOR_LETTER);
     soon(subscriber.close()).await.unwrap();
     for _ in 0..400 {
         soon(publisher.publish("noise", [0; 10_000])).await.unwrap();

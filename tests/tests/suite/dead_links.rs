@@ -1,5 +1,6 @@
 //! Links that are dead, slow or idle, under the default timing unless a test says otherwise.
 
+use std::assert_matches;
 use std::time::{Duration, Instant};
 
 use holdline_client::{ConnectionState, Delay, ErrorCode, Publisher, Start, Subscriber};
@@ -65,7 +66,7 @@ async fn a_slow_link_connects_delivers_and_raises_no_false_fault() {
     tokio::join!(waiting, expect(&mut subscriber, 0..21));
     soon(publisher.flush()).await.unwrap();
     for state in [publisher.state(), subscriber.state()] {
-        assert!(matches!(state.current(), ConnectionState::Connected { reconnects: 0, .. }));
+        assert_matches!(state.current(), ConnectionState::Connected { reconnects: 0, .. });
     }
     // With a handshake of TLS or WebSocket too, the first connect check runs out of time.
     assert!(link.connections() == 2 || !link.url().starts_with("tcp"));
@@ -92,10 +93,7 @@ async fn timeouts_grow_until_a_link_slower_than_all_of_them_works() {
         Publisher::builder(link.url()).connect_timeout(millis(150)).dead_after(millis(200));
     let publisher = soon(builder.connect()).await.unwrap();
     store(&publisher, 0..5, 8).await;
-    assert!(matches!(
-        publisher.state().current(),
-        ConnectionState::Connected { reconnects: 0, .. }
-    ));
+    assert_matches!(publisher.state().current(), ConnectionState::Connected { reconnects: 0, .. });
 }
 
 #[tokio::test]
@@ -126,7 +124,7 @@ async fn the_broker_drops_a_subscriber_that_stops_probing() {
     let subscribe = Subscribe::default();
     let mut client =
         raw::connect(&broker.url, [raw::hello(1000), ClientFrame::Subscribe(subscribe)]).await;
-    assert!(matches!(raw::answer(&mut client).await, BrokerFrame::Subscribed(_)));
+    assert_matches!(raw::answer(&mut client).await, BrokerFrame::Subscribed(_));
     let mut probed = Instant::now();
     for _ in 0..8 {
         sleep(millis(200)).await;

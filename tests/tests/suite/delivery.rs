@@ -1,5 +1,6 @@
 //! What subscribers get when nothing fails.
 
+use std::assert_matches;
 use std::time::{Duration, SystemTime};
 
 use futures_util::StreamExt;
@@ -32,7 +33,7 @@ async fn an_event_arrives_with_all_its_parts() {
     assert!([before, event.published_at(), event.stored_at(), SystemTime::now()].is_sorted());
     let empty = next(&mut subscriber).await;
     assert_eq!((empty.payload(), empty.key(), empty.seq()), (&[][..], None, seq + 1));
-    assert!(matches!(empty.json::<u32>(), Err(Error::Json(_))));
+    assert_matches!(empty.json::<u32>(), Err(Error::Json(_)));
     let typed = next(&mut subscriber).await;
     assert_eq!(typed.json::<Vec<(&str, u32)>>().unwrap(), [("price", 17)]);
 }

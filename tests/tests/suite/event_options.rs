@@ -1,5 +1,6 @@
 //! Idempotency keys, expiry and retained events.
 
+use std::assert_matches;
 use std::time::{Duration, SystemTime};
 
 use holdline_broker::Config;
@@ -134,9 +135,7 @@ async fn past_the_limit_a_new_retained_topic_is_refused_and_an_old_one_can_still
         retain(topic, "a").await.unwrap();
     }
     let refused = retain(204, "a").await;
-    assert!(
-        matches!(refused, Err(Error::Refused { reason, .. }) if reason.code == ErrorCode::TOO_MANY_RETAINED)
-    );
+    assert_matches!(refused, Err(Error::Refused { reason, .. }) if reason.code == ErrorCode::TOO_MANY_RETAINED);
     retain(0, "longer").await.unwrap();
     retain(1, "").await.unwrap();
     retain(204, "a").await.unwrap();

@@ -1,5 +1,6 @@
 //! Deadlines, refusals, closing and cancelled futures: what a caller is told, and what is kept.
 
+use std::assert_matches;
 use std::collections::BTreeSet;
 use std::future::poll_fn;
 use std::pin::pin;
@@ -29,9 +30,7 @@ async fn what_is_published_while_the_broker_is_down_outlasts_deadlines_and_arriv
     };
     assert!(matches!(full, Error::Full) && !full.is_in_doubt() && (95..105).contains(&taken));
     let flushed = soon(brief.flush()).await;
-    assert!(
-        matches!(flushed, Err(Error::Unconfirmed { events, unsent, .. }) if [events, unsent] == [taken; 2])
-    );
+    assert_matches!(flushed, Err(Error::Unconfirmed { events, unsent, .. }) if [events, unsent] == [taken; 2]);
 
     let broker = Embedded::start_at(&url, Config::memory()).await;
     soon(publisher.flush()).await.unwrap();
@@ -57,17 +56,15 @@ async fn close_while_disconnected_ends_by_its_deadline_and_says_how_much_is_unse
         tokio::join!(biased; soon(publisher.publish(TOPIC, "")), soon(brief.close()));
     assert_eq!(closed.unwrap_err().to_string(), "8 events are not confirmed (5 never sent)");
     assert!(waiter.unwrap_err().is_in_doubt());
-    assert!(matches!(publisher.enqueue(TOPIC, "").await, Err(Error::Closed)));
+    assert_matches!(publisher.enqueue(TOPIC, "").await, Err(Error::Closed));
 }
 
 #[tokio::test]
 async fn connect_gives_up_at_its_deadline_with_the_reason() {
     let connecting = Subscriber::builder(unused_url()).timeout(millis(300)).connect();
     let error = soon(connecting).await.unwrap_err();
-    assert!(
-        matches!(&error, Error::Unreachable { reason } if reason.contains("refused") || reason.contains("No such file")),
-        "{error}"
-    );
+    assert_matches!(&error, Error::Unreachable { reason } if reason.contains("refused") || reason.contains("No such file"),
+        "{error}");
 }
 
 #[tokio::test]

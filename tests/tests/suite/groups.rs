@@ -1,5 +1,6 @@
 //! Groups: one name, several members.
 
+use std::assert_matches;
 use std::collections::BTreeMap;
 
 use holdline_client::{
@@ -70,10 +71,10 @@ async fn when_a_lease_ends_its_events_go_to_others_with_a_higher_token_and_a_lat
     for late in held {
         let event = &taken[&number(&late)];
         assert!(event.is_possible_repeat() && event.fencing_token() > late.fencing_token());
-        assert!(matches!(
+        assert_matches!(
             soon(late.ack_confirmed()).await,
             Err(Error::Revoked | Error::AcksUnconfirmed)
-        ));
+        );
     }
     until(|| cut_off.state().current().is_connected()).await;
     assert_eq!(broker.backlog_of("crew").await, 3);

@@ -1,5 +1,6 @@
 //! Workers: kinds of handler, order, and failure.
 
+use std::assert_matches;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::time::Instant;
@@ -246,7 +247,7 @@ async fn shutdown_finishes_the_work_in_hand_and_gives_up_at_its_deadline() {
     assert!(worker.status().state == WorkerState::Stopped && worker.status().ended_at.is_some());
 
     let (supervisor, _) = start(2).await;
-    assert!(matches!(soon(supervisor.shutdown(millis(3000))).await, Err(Error::Unfinished)));
+    assert_matches!(soon(supervisor.shutdown(millis(3000))).await, Err(Error::Unfinished));
     let _last = start(3).await;
     assert_eq!(begun.read(), [(0, false), (1, false), (1, true)]);
 }

@@ -1,5 +1,7 @@
 //! Access rules for events that come by another topic: dead letters, retries and replies.
 
+use std::assert_matches;
+
 use holdline_client::{DeadLetters, ErrorCode, Publisher, Requester, Subscriber, Subscriptions};
 use holdline_protocol::batch::{BatchBuilder, Draft, Field, MetadataBuilder, Request};
 use holdline_protocol::frame::{BrokerFrame, Id};
@@ -100,7 +102,5 @@ async fn replies_go_only_to_their_requester_and_only_where_it_may_read() {
     ];
     let mut client = raw::connect(&broker.url("tcp"), frames).await;
     raw::answer(&mut client).await;
-    assert!(
-        matches!(raw::answer(&mut client).await, BrokerFrame::Confirm(it) if it.refusals[0].code == ErrorCode::FORBIDDEN_TOPIC)
-    );
+    assert_matches!(raw::answer(&mut client).await, BrokerFrame::Confirm(it) if it.refusals[0].code == ErrorCode::FORBIDDEN_TOPIC);
 }

@@ -1,5 +1,6 @@
 //! Past each limit comes a clear refusal, with nothing lost.
 
+use std::assert_matches;
 use std::time::{Duration, Instant};
 
 use holdline_client::{ConnectionState, Delay, ErrorCode, Message, Publisher, Start, Subscriber};
@@ -137,7 +138,7 @@ async fn an_event_past_a_limit_is_refused_alone_and_wedges_no_outbox() {
         stored.enqueue("a/b/c", &large[..130_000]).await.unwrap();
         assert_eq!(next(&mut subscriber).await.payload().len(), 130_000);
     }
-    assert!(matches!(direct.state().current(), ConnectionState::Connected { reconnects: 0, .. }));
+    assert_matches!(direct.state().current(), ConnectionState::Connected { reconnects: 0, .. });
 
     let frames = [
         raw::hello_with(&broker.read("admin.token")),
@@ -246,8 +247,5 @@ async fn a_user_past_its_publish_rate_waits_on_all_its_connections_and_slows_no_
     expect(&mut all, 0..400).await;
 
     soon(publisher.flush()).await.unwrap();
-    assert!(matches!(
-        publisher.state().current(),
-        ConnectionState::Connected { reconnects: 0, .. }
-    ));
+    assert_matches!(publisher.state().current(), ConnectionState::Connected { reconnects: 0, .. });
 }

@@ -1,6 +1,7 @@
 //! Tokens, certificates, and reloading them.
 #![cfg(unix)]
 
+use std::assert_matches;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -130,9 +131,7 @@ async fn a_certificate_logs_in_only_its_own_user_and_only_until_it_is_replaced()
     std::fs::copy(broker.file("device.pem"), broker.file("old.pem")).unwrap();
     std::fs::copy(other.file("device.pem"), broker.file("foreign.pem")).unwrap();
     let publisher = broker.client("tls", "device", Publisher::builder).connect().await.unwrap();
-    assert!(
-        matches!(publisher.state().current(), ConnectionState::Connected { user: Some(user), .. } if user == "device")
-    );
+    assert_matches!(publisher.state().current(), ConnectionState::Connected { user: Some(user), .. } if user == "device");
     assert_eq!(
         [refusal(&broker, "wss", "old").await, refusal(&broker, "tls", "foreign").await],
         [None, Some(ErrorCode::TLS_FAILED)]

@@ -45,6 +45,7 @@ mod retention;
 mod sieges;
 mod slow_disk;
 mod startup;
+mod stored;
 mod stuck_keys;
 mod transports;
 mod watchdog;

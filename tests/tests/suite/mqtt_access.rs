@@ -1,5 +1,7 @@
 //! MQTT under users and rules, on each of its transports.
 
+use std::assert_matches;
+
 use futures_util::{SinkExt, StreamExt};
 use holdline_client::{ErrorCode, Publisher, Subscriber, Subscriptions};
 use holdline_tests::mqtt::*;
@@ -143,7 +145,7 @@ async fn mqtt_runs_over_tls_and_websocket_and_a_foreign_page_is_kept_out() {
     }
     for header in [("origin", "https://evil.example"), ("host", "rebound.example")] {
         let refused = open("ws", Some(header)).await.err();
-        assert!(matches!(refused, Some(Error::Http(answer)) if answer.status() == 403));
+        assert_matches!(refused, Some(Error::Http(answer)) if answer.status() == 403);
     }
     let native = Publisher::connect(broker.url("mqtt")).await.unwrap_err();
     assert!(native.to_string().contains("for MQTT clients"), "{native}");

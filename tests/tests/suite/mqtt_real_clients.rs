@@ -37,7 +37,7 @@ fn mosquitto(role: &str, port: &str, version: &str, qos: &str) -> Command {
 }
 
 fn paho(role: &str, port: &str, version: &str, qos: &str) -> Command {
-    let mut command = Command::new(std::env::var("PAHO_PYTHON").unwrap_or("python3".into()));
+    let mut command = Command::new("python3");
     command.args([
         concat!(env!("CARGO_MANIFEST_DIR"), "/paho/client.py"),
         role,

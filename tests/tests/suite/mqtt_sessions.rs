@@ -1,5 +1,6 @@
 //! MQTT's sessions and wills, across their clients' faults and the broker's.
 
+use std::assert_matches;
 use std::time::Instant;
 
 use holdline_broker::Config;
@@ -62,7 +63,7 @@ async fn an_id_that_is_not_released_stops_a_repeat_but_not_another_message() {
     for (payload, is_present) in [("first", false), ("first", true), ("second", true)] {
         let mut client = Client::connect(&broker.mqtt, lasting("c"), is_present).await;
         client.send(Packet::Publish(message("t", payload, 2).into())).await;
-        assert!(matches!(client.expect().await, Packet::PublishReceived(_)));
+        assert_matches!(client.expect().await, Packet::PublishReceived(_));
         if payload == "first" && !is_present {
             assert_eq!(text(&watcher.take().await), "first");
         }

@@ -1,5 +1,7 @@
 //! Named subscriptions.
 
+use std::assert_matches;
+
 use futures_util::FutureExt;
 use holdline_client::{
     ConnectionState, Error, ErrorCode, GapCause, NewSubscription, Start, Subscriber,
@@ -274,7 +276,7 @@ async fn close_says_so_when_acknowledgements_cannot_reach_the_broker() {
     let event = next(&mut subscriber).await;
     broker.stop().await;
     event.ack();
-    assert!(matches!(soon(subscriber.close()).await, Err(Error::AcksUnconfirmed)));
+    assert_matches!(soon(subscriber.close()).await, Err(Error::AcksUnconfirmed));
 }
 
 #[tokio::test]

@@ -1,5 +1,6 @@
 //! The disk outbox.
 
+use std::assert_matches;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -118,7 +119,7 @@ async fn a_refused_event_moves_to_a_durable_list_and_can_be_retried_or_discarded
     send(&publisher, 0..1, 8).await;
     publisher.enqueue("$sys/never", "x").await.unwrap();
     soon(send(&publisher, 1..5000, 1000)).await;
-    assert!(matches!(soon(publisher.close()).await, Err(Error::Refused { events: 2, .. })));
+    assert_matches!(soon(publisher.close()).await, Err(Error::Refused { events: 2, .. }));
 
     let broker = Embedded::memory().await;
     let mut subscriber = broker.subscriber("#", Start::Now).await;
@@ -133,7 +134,7 @@ async fn a_refused_event_moves_to_a_durable_list_and_can_be_retried_or_discarded
     assert_eq!(Outbox::inspect(directory.path(), 10).unwrap().1, listed);
 
     assert_eq!(outbox.retry_rejected().await.unwrap(), 2);
-    assert!(matches!(soon(publisher.flush()).await, Err(Error::Refused { events: 1, .. })));
+    assert_matches!(soon(publisher.flush()).await, Err(Error::Refused { events: 1, .. }));
     let event = next(&mut subscriber).await;
     assert_eq!(
         (event.payload().len(), event.key(), event.is_retained()),
@@ -172,7 +173,7 @@ async fn damage_in_an_outbox_is_reported_and_the_rest_is_sent() {
         let mut subscriber = broker.subscriber(TOPIC, Start::Now).await;
         let publisher = on(&broker.url, &disk).connect().await.unwrap();
         publisher.publish(TOPIC, payload(1000, 8)).await.unwrap();
-        assert!(matches!(soon(publisher.flush()).await, Err(Error::OutboxDamaged)));
+        assert_matches!(soon(publisher.flush()).await, Err(Error::OutboxDamaged));
         assert!(publisher.outbox().unwrap().status().is_damaged);
         let mut arrived = Vec::new();
         while arrived.last() != Some(&1000) {
@@ -248,7 +249,7 @@ async fn a_backup_restores_what_damage_took_from_the_original() {
         assert!(Outbox::inspect(original.path(), 0).unwrap().0.is_damaged);
 
         let broker = Embedded::memory().await;
-        assert!(matches!(drain(&broker, original.path()).await, Err(Error::OutboxDamaged)));
+        assert_matches!(drain(&broker, original.path()).await, Err(Error::OutboxDamaged));
         let mut subscriber = broker.subscriber("a", Start::Now).await;
         drain(&broker, backup.path()).await.unwrap();
         loop {
@@ -272,7 +273,7 @@ async fn a_copy_hears_of_a_refusal_that_the_original_has_long_settled() {
     soon(publisher.flush()).await.unwrap_err();
     publisher.publish("a", "later").await.unwrap();
     soon(publisher.close()).await.unwrap();
-    assert!(matches!(drain(&broker, copy.path()).await, Err(Error::Refused { events: 1, .. })));
+    assert_matches!(drain(&broker, copy.path()).await, Err(Error::Refused { events: 1, .. }));
 
     // The block after the refused event's holds the record of that refusal.
     damage(original.path(), b"refused", |at| at.next_multiple_of(4096) + 82);

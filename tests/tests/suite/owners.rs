@@ -1,5 +1,7 @@
 //! One user cannot take over another's name, publisher or worker.
 
+use std::assert_matches;
+
 use holdline_client::{ErrorCode, Job, Publisher, Start, Subscriber, Supervisor, WorkerState};
 use holdline_protocol::frame::{BrokerFrame, ClientFrame, Id};
 use holdline_tests::numbers::next;
@@ -125,7 +127,7 @@ async fn anothers_publisher_id_is_only_a_new_id_of_ones_own() {
     bob.send(ClientFrame::Retire);
     bob.pipe.close().await;
     ann.send(raw::publish(2, raw::batch("a", b"ann")));
-    assert!(matches!(raw::answer(&mut ann).await, BrokerFrame::Confirm(it) if it.number == 2));
+    assert_matches!(raw::answer(&mut ann).await, BrokerFrame::Confirm(it) if it.number == 2);
 
     let mut all = broker
         .client("tcp", "ann", Subscriber::builder)

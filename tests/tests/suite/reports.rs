@@ -1,5 +1,6 @@
 //! What a broker says of itself: who is behind, who is gone, and why.
 
+use std::assert_matches;
 use std::time::Duration;
 
 use holdline_broker::Config;
@@ -120,10 +121,8 @@ async fn a_client_on_a_dead_link_is_gone_with_its_reason_until_it_is_back_with_a
     let _silent = connect(200, 1).await;
     until_problem(&broker, &["Lost subscriber raw", "its lease ran out"]).await;
     let gone = broker.monitor().departures(Query::default()).await.unwrap().rows;
-    assert!(
-        matches!(&gone[..], [one] if one.fault && one.client.lease_ms == Some(200)),
-        "{gone:?}"
-    );
+    assert_matches!(&gone[..], [one] if one.fault && one.client.lease_ms == Some(200),
+        "{gone:?}");
     let _back = connect(600_000, 2).await;
     until_status(&broker, |status| status.problems.total == 0).await;
     let back = until_connection(&broker, |one| one.silent_ms >= 100).await;
@@ -163,9 +162,7 @@ async fn a_backlog_has_an_age_that_outlasts_retention_and_restarts_and_its_last_
     let age = broker.until_listed("billing", |_| true).await.backlog_age.unwrap();
     assert!(age >= least && age < least + Duration::from_secs(30), "{age:?} for {least:?}");
     let pins = broker.monitor().status().await.unwrap().broker.unwrap().disk.pins;
-    assert!(
-        matches!(&pins[..], [pin] if pin.name.as_deref() == Some("billing") && pin.bytes > 1000)
-    );
+    assert_matches!(&pins[..], [pin] if pin.name.as_deref() == Some("billing") && pin.bytes > 1000);
 
     let mut holder = broker.named("billing", TOPIC, Start::Now).await;
     for _ in 0..10 {

@@ -1,5 +1,6 @@
 //! Request and reply.
 
+use std::assert_matches;
 use std::sync::Arc;
 
 use futures_util::future::join_all;
@@ -25,7 +26,7 @@ async fn each_caller_gets_its_own_reply_or_error_and_a_listener_is_no_responder(
             broker.subscriber("#", Start::Now).await,
             broker.named("audit", "#", Start::Now).await,
         );
-        assert!(matches!(requester.request("double", "1").await, Err(Error::NoResponder)));
+        assert_matches!(requester.request("double", "1").await, Err(Error::NoResponder));
 
         let builder = supervisor.worker("doubler").filter("double").concurrency(8);
         let worker = if is_shared { builder.shared() } else { builder }.reply(async |job: Job| {
@@ -43,14 +44,11 @@ async fn each_caller_gets_its_own_reply_or_error_and_a_listener_is_no_responder(
         assert!(replies.into_iter().map(Result::unwrap).eq((0..400).step_by(2)));
         for (payload, words) in [("nonsense", "invalid JSON"), ("999", "too large")] {
             let failed = requester.request("double", payload).await;
-            assert!(
-                matches!(&failed, Err(Error::RequestFailed(text)) if text.contains(words)),
-                "{failed:?}"
-            );
+            assert_matches!(&failed, Err(Error::RequestFailed(text)) if text.contains(words));
         }
         soon(supervisor.shutdown(PATIENCE)).await.unwrap();
         broker.until_listed("doubler", |listed| !listed.is_held).await;
-        assert!(matches!(requester.request("double", "1").await, Err(Error::NoResponder)));
+        assert_matches!(requester.request("double", "1").await, Err(Error::NoResponder));
     }
 }
 
@@ -71,7 +69,7 @@ async fn a_request_that_timed_out_in_a_queue_is_not_served_and_one_rides_out_a_b
     let faults = async {
         served.at_least(1).await;
         let brief = requester.with_timeout(millis(100));
-        assert!(matches!(brief.request("echo", "queued").await, Err(Error::NoReply(_))));
+        assert_matches!(brief.request("echo", "queued").await, Err(Error::NoReply(_)));
         let url = broker.crash().await;
         brief.request("echo", "during the outage").await.unwrap_err();
         permits.add_permits(9);
@@ -106,7 +104,7 @@ async fn a_request_that_timed_out_in_the_socket_of_a_stopped_process_is_not_serv
     for stopped in [&responder, &broker.child] {
         signal(stopped, "STOP").await;
         let late = requester.with_timeout(millis(300)).request("echo", "late").await;
-        assert!(matches!(late, Err(Error::NoReply(_))), "{late:?}");
+        assert_matches!(late, Err(Error::NoReply(_)));
         signal(stopped, "CONT").await;
         assert_eq!(
             holdline(&broker.url, &["request", "echo", "--timeout", "1m"], b"ok\n").await.success(),
@@ -129,10 +127,7 @@ async fn a_request_whose_attempts_run_out_is_answered_with_the_error_and_is_no_d
     let worker = worker.unwrap();
     reach(&worker, WorkerState::Running).await;
     let failed = requester(&broker.url).await.request("a", "").await;
-    assert!(
-        matches!(&failed, Err(Error::RequestFailed(text)) if text.contains("oops")),
-        "{failed:?}"
-    );
+    assert_matches!(&failed, Err(Error::RequestFailed(text)) if text.contains("oops"));
     broker.until_listed("w", |listed| listed.backlog_events == 0).await;
     assert_eq!(holdline_client::DeadLetters::new(&broker.url).counts().await.unwrap(), []);
     assert_eq!(worker.status().last_success_at, None);

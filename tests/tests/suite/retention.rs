@@ -1,5 +1,6 @@
 //! What the broker keeps and gives up, and who waits when there is no room.
 
+use std::assert_matches;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, SystemTime};
 
@@ -71,10 +72,7 @@ async fn at_its_quota_only_publishers_of_its_topics_wait_and_they_are_told_why()
 
     expect(&mut broker.named("slow", TOPIC, Start::Now).await, 0..6000).await;
     soon(publisher.flush()).await.unwrap();
-    assert!(matches!(
-        publisher.state().current(),
-        ConnectionState::Connected { reconnects: 0, .. }
-    ));
+    assert_matches!(publisher.state().current(), ConnectionState::Connected { reconnects: 0, .. });
 }
 
 #[tokio::test]

@@ -1,6 +1,8 @@
 //! Crowds that stall, hoard or talk nonsense, beside a good client. `bench/` measures its speed.
 #![cfg(target_os = "linux")]
 
+use std::assert_matches;
+
 use futures_util::future::join_all;
 use holdline_client::{ConnectionState, Publisher, Start, Subscriber};
 use holdline_protocol::batch::{BatchBuilder, Draft, Metadata};
@@ -24,7 +26,7 @@ async fn serve_a_good_client(broker: &Secured) {
     let publisher = broker.client("tls", "admin", Publisher::builder).connect().await.unwrap();
     tokio::join!(store(&publisher, 0..200_000, 500), expect(&mut subscriber, 0..200_000));
     for state in [subscriber.state(), publisher.state()] {
-        assert!(matches!(state.current(), ConnectionState::Connected { reconnects: 0, .. }));
+        assert_matches!(state.current(), ConnectionState::Connected { reconnects: 0, .. });
     }
 }
 

@@ -1,5 +1,6 @@
 //! A sync that takes very long.
 
+use std::assert_matches;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -83,10 +84,7 @@ async fn nothing_is_confirmed_or_delivered_before_its_sync_and_the_wait_is_no_fa
     is_stalled.store(false, Ordering::SeqCst);
     soon(publisher.flush()).await.unwrap();
     expect(&mut live, 0..30_000).await;
-    assert!(matches!(
-        publisher.state().current(),
-        ConnectionState::Connected { reconnects: 0, .. }
-    ));
+    assert_matches!(publisher.state().current(), ConnectionState::Connected { reconnects: 0, .. });
 }
 
 #[tokio::test]

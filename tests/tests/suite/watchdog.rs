@@ -1,5 +1,6 @@
 //! Workers: handlers that hang, and tasks.
 
+use std::assert_matches;
 use std::future::pending;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -316,9 +317,7 @@ async fn a_task_makes_up_no_run_that_it_missed_and_one_that_is_complete_stays_so
     reach(&task.unwrap(), WorkerState::Stopped).await;
     workers.forget("t").await.unwrap();
     sleep(millis(300)).await;
-    assert!(
-        matches!(runs.read()[..], [_, second, third] if third - second >= millis(300)),
+    assert_matches!(runs.read()[..], [_, second, third] if third - second >= millis(300),
         "{:?}",
-        runs.read()
-    );
+        runs.read());
 }
