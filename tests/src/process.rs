@@ -17,19 +17,16 @@ fn binaries() -> &'static Path {
     static DIRECTORY: OnceLock<PathBuf> = OnceLock::new();
     DIRECTORY.get_or_init(|| {
         let mut cargo = std::process::Command::new(env!("CARGO"));
-        cargo.args([
-            "build",
-            "--quiet",
-            "--workspace",
-            "--bins",
-            "--message-format=json-render-diagnostics",
-        ]);
+        // With a test among the targets, libraries get the features that they already have here.
+        cargo.args(["build", "--quiet", "--workspace", "--bins", "--test", "suite"]);
+        cargo.arg("--message-format=json-render-diagnostics");
         cargo.args((!cfg!(debug_assertions)).then_some("--release")).stderr(Stdio::inherit());
         let built = cargo.current_dir(env!("CARGO_MANIFEST_DIR")).output().unwrap();
         assert!(built.status.success());
         let messages = serde_json::Deserializer::from_slice(&built.stdout).into_iter::<Value>();
+        let binaries = messages.flatten().filter(|one| one["target"]["kind"][0] == "bin");
         let binary =
-            messages.flatten().find_map(|one| one["executable"].as_str().map(PathBuf::from));
+            binaries.map(|one| one["executable"].as_str().map(PathBuf::from)).next().flatten();
         binary.unwrap().parent().unwrap().to_owned()
     })
 }

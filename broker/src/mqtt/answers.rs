@@ -17,8 +17,9 @@ use crate::log::sessions::PacketId;
 pub enum Answer {
     Stored(PacketId, u32),
     Received(PacketId, Option<u32>),
-    /// With whether the id was known.
-    Completed(PacketId, bool),
+    /// Always a success. An id is unknown if a crash took only its PUBCOMP, and clients would report
+    /// the code for that as a failed publish.
+    Completed(PacketId),
 }
 
 /// What became of one batch.
@@ -41,7 +42,7 @@ impl Answer {
         match self {
             Self::Stored(id, _) => Packet::PublishAck(ack(id)),
             Self::Received(id, _) => Packet::PublishReceived(ack(id)),
-            Self::Completed(id, was_known) => Packet::PublishComplete(second_ack(id, was_known)),
+            Self::Completed(id) => Packet::PublishComplete(second_ack(id, true)),
         }
     }
 }

@@ -134,11 +134,10 @@ impl<'a> Arrivals<'a> {
     }
 
     pub fn release(&mut self, id: PacketId) {
-        let was_known = self.unreleased.remove(&id).is_some();
-        if was_known {
+        if self.unreleased.remove(&id).is_some() {
             self.note(None, Step::Released(id));
         }
-        self.answers.push(Answer::Completed(id, was_known));
+        self.answers.push(Answer::Completed(id));
     }
 
     pub fn queue_change(&mut self, change: Change, bytes: usize) {

@@ -1,13 +1,15 @@
 //! Mosquitto's and Paho's own clients, through repeated `kill -9` of the broker.
 #![cfg(unix)]
 
+use std::net::Ipv4Addr;
 use std::process::Stdio;
 use std::sync::{Arc, Mutex};
 
 use holdline_tests::embedded::first_listed;
 use holdline_tests::process::{BrokerProcess, Ran};
 use holdline_tests::{millis, soon, until};
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, copy, copy_bidirectional, sink};
+use tokio::net::{TcpListener, TcpStream};
 use tokio::process::Command;
 
 const KILLS: usize = 6;
@@ -48,13 +50,34 @@ fn paho(role: &str, port: &str, version: &str, qos: &str) -> Command {
     command
 }
 
+/// Gives the port of a relay at which a client finds the broker gone by reading, never by writing.
+///
+/// libmosquitto 2.0 throws a QoS 2 message away if it fails to write its PUBCOMP, with any broker.
+async fn cushion(broker_port: u16) -> u16 {
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.unwrap();
+    let port = listener.local_addr().unwrap().port();
+    tokio::spawn(async move {
+        while let Ok((mut client, _)) = listener.accept().await {
+            tokio::spawn(async move {
+                let mut broker = TcpStream::connect((Ipv4Addr::LOCALHOST, broker_port)).await?;
+                client.set_nodelay(true).and(broker.set_nodelay(true))?;
+                let _ = copy_bidirectional(&mut client, &mut broker).await;
+                let _ = client.shutdown().await;
+                copy(&mut client, &mut sink()).await
+            });
+        }
+    });
+    port
+}
+
 /// Each publishes the lines of its input, or prints its messages.
-async fn run_through_kills(program: Program, version: &str, qos: &str) {
+async fn run_through_kills(program: Program, is_cushioned: bool, version: &str, qos: &str) {
     let mut broker = BrokerProcess::start().await;
-    let port = broker.mqtt.rsplit(':').next().unwrap().to_owned();
+    let port = broker.mqtt.rsplit(':').next().unwrap().parse().unwrap();
+    let port = if is_cushioned { cushion(port).await } else { port }.to_string();
     let start = |role| {
         let mut command = program(role, &port, version, qos);
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command.stdin(Stdio::piped()).stdout(Stdio::piped());
         command.kill_on_drop(true).spawn().expect("install mosquitto-clients and paho-mqtt")
     };
     let (mut subscriber, got) = (start("sub"), Arc::<Mutex<Vec<usize>>>::default());
@@ -100,10 +123,10 @@ async fn run_through_kills(program: Program, version: &str, qos: &str) {
     );
 }
 
-async fn each_version_and_qos(program: Program) {
+async fn each_version_and_qos(program: Program, is_cushioned: bool) {
     let cases = [("311", "1"), ("311", "2"), ("5", "1"), ("5", "2")];
     futures_util::future::join_all(
-        cases.map(|(version, qos)| run_through_kills(program, version, qos)),
+        cases.map(|(version, qos)| run_through_kills(program, is_cushioned, version, qos)),
     )
     .await;
 }
@@ -111,11 +134,11 @@ async fn each_version_and_qos(program: Program) {
 #[tokio::test]
 #[ignore = "it needs mosquitto_pub and mosquitto_sub"]
 async fn mosquittos_clients_lose_nothing_at_qos_1_and_repeat_nothing_at_qos_2() {
-    each_version_and_qos(mosquitto).await;
+    each_version_and_qos(mosquitto, true).await;
 }
 
 #[tokio::test]
 #[ignore = "it needs Paho for Python"]
 async fn pahos_client_loses_nothing_at_qos_1_and_repeats_nothing_at_qos_2() {
-    each_version_and_qos(paho).await;
+    each_version_and_qos(paho, false).await;
 }
