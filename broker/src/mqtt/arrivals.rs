@@ -93,7 +93,8 @@ impl<'a> Arrivals<'a> {
         }
     }
 
-    pub fn publish(&mut self, mut message: Publish, now: u64, is_v5: bool) -> Result<(), Fault> {
+    pub fn publish(&mut self, mut message: Publish, now: u64, wire: &Wire) -> Result<(), Fault> {
+        let is_v5 = wire.is_v5();
         self.resolve_alias(&mut message)?;
         self.unanswered += usize::from(message.packet_id.is_some());
         if is_v5 && self.unanswered > MAX_FLIGHTS {
@@ -109,7 +110,7 @@ impl<'a> Arrivals<'a> {
             return Ok(());
         }
         // A retained message may meet a subscription that is made later.
-        let is_marked = self.marks_sender || (is_v5 && message.retain);
+        let is_marked = self.marks_sender || (message.retain && (is_v5 || wire.is_bridge));
         let sender = is_marked.then(|| naming::sender_of(self.tenancy.client));
         let mut metadata = std::mem::take(&mut self.metadata);
         message::write_metadata(&message, sender, &mut metadata);

@@ -184,7 +184,7 @@ impl<'a> Connection<'a> {
     /// Acknowledgements and pings do not wait their turn, since they may be what makes room.
     fn handle(&mut self, packet: Packet, now: u64) -> Result<(), Fault> {
         match packet {
-            Packet::Publish(message) => self.arrivals.publish(*message, now, self.wire.is_v5())?,
+            Packet::Publish(message) => self.arrivals.publish(*message, now, self.wire)?,
             Packet::PublishRelease(release) => self.arrivals.release(release.packet_id),
             Packet::PublishAck(ack) => {
                 self.courier

@@ -65,6 +65,17 @@ pub fn check_greeting(bytes: &[u8]) -> Result<(), Fault> {
     }))
 }
 
+/// Mosquitto's bridges set the top bit of version 3's number. This says so, and clears it.
+pub fn take_bridge_mark(connect: &mut [u8]) -> bool {
+    let ([0, 4, _, _, _, _, level @ 0x84, ..] | [0, 6, _, _, _, _, _, _, level @ 0x83, ..]) =
+        connect
+    else {
+        return false;
+    };
+    *level &= 0x7F;
+    true
+}
+
 /// `None` if it is MQTT of another version.
 pub fn version_of(connect: &[u8]) -> Result<Option<Version>, Fault> {
     let is = |start: &[u8]| connect.starts_with(start);

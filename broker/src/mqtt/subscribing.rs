@@ -57,12 +57,14 @@ impl Connection<'_> {
             if is_shared && no_local {
                 return Err(Reason::PROTOCOL_ERROR.because("a shared subscription has No Local"));
             }
-            self.arrivals.marks_sender |= no_local;
+            // A bridge must not get back what it has brought, and passes on what is retained.
+            let skips_own = no_local || (self.wire.is_bridge && !is_shared);
+            self.arrivals.marks_sender |= skips_own;
             let options = Options {
                 // At QoS 2, an event could never pass from a member that has failed to another.
                 qos: u8::from(qos).min(if is_shared { 1 } else { 2 }),
-                skips_own: no_local,
-                keeps_retain_flag: retain_as_published,
+                skips_own,
+                keeps_retain_flag: retain_as_published || self.wire.is_bridge,
                 id: packet.id,
                 owed: 0..0,
             };

@@ -34,6 +34,7 @@ pub struct Wire {
     pub upkeep: Upkeep,
     /// Once the first packet has shown it.
     pub version: Option<Version>,
+    pub is_bridge: bool,
     codecs: (v3::Codec, v5::Codec),
     pub max_received_bytes: usize,
     pub max_sent_bytes: usize,
@@ -53,6 +54,7 @@ impl Wire {
             pipe: Pipe::new(transport, meter, true),
             upkeep: Upkeep::new(guest),
             version: None,
+            is_bridge: false,
             codecs: (v3::Codec::new(most), v5::Codec::new(most, 0)),
             max_received_bytes: limits.login_size.min(limits.frame_size),
             max_sent_bytes: usize::MAX,
@@ -81,6 +83,7 @@ impl Wire {
         }
         let Some(packet) = bytes.get_mut(..total) else { return Ok(None) };
         if self.version.is_none() {
+            self.is_bridge = framing::take_bridge_mark(&mut packet[header..]);
             let version = framing::version_of(&packet[header..])?;
             // A client of any version can read the oldest form of the refusal.
             self.version = version.or(Some(Version::V311));

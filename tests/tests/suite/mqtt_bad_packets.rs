@@ -111,6 +111,23 @@ async fn a_bad_connect_is_refused_in_the_words_of_its_own_version() {
 }
 
 #[tokio::test]
+async fn a_mosquitto_bridge_gets_what_is_retained_as_such_and_none_of_its_own_messages() {
+    let broker = Embedded::memory().await;
+    let mut bridge = dial(&broker.mqtt).await;
+    let connect = packet(0x10, b"\0\x04MQTT\x84\x02\0\0\0\x01c");
+    let (own, subscribe) = (packet(0x31, b"\0\x01aown"), packet(0x82, b"\0\x01\0\x01#\0"));
+    bridge.write_all(&[&connect[..], &own, &subscribe, &own, b"\xC0\0"].concat()).await.unwrap();
+    let mut answers = [0; 11];
+    soon(bridge.read_exact(&mut answers)).await.unwrap();
+
+    let mut other = Client::connect(&broker.mqtt, clean(""), false).await;
+    other.publish(Publish { retain: true, ..message("b", "new", 1) }).await;
+    let mut got = [0; 8];
+    soon(bridge.read_exact(&mut got)).await.unwrap();
+    assert_eq!((&answers[..4], &got[..]), (&b"\x20\x02\0\0"[..], &packet(0x31, b"\0\x01bnew")[..]));
+}
+
+#[tokio::test]
 async fn version_3_is_answered_for_what_came_before_a_bad_packet_and_then_closed() {
     let broker = Embedded::memory().await;
     let (good, answers) = (packet(0x32, b"\0\x01a\0\x07x"), b"\x20\x02\0\0\x40\x02\0\x07");

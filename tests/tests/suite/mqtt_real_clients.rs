@@ -19,22 +19,13 @@ type Program = fn(&str, &str, &str, &str) -> Command;
 
 fn mosquitto(role: &str, port: &str, version: &str, qos: &str) -> Command {
     let mut command = Command::new(format!("mosquitto_{role}"));
-    command.args([
-        "-h",
-        "127.0.0.1",
-        "-p",
-        port,
-        "-V",
-        version,
-        "-q",
-        qos,
-        "-t",
-        "t",
-        "-c",
-        "-i",
-        role,
-    ]);
+    command.args(["-h", "127.0.0.1", "-p", port, "-V", version]);
+    command.args(["-q", qos, "-t", "t", "-c", "-i", role]);
     command.args((role == "pub").then_some("-l"));
+    // libmosquitto counts a QoS 2 message that is sent again as a new one, and never frees its place.
+    if version == "5" {
+        command.args(["-D", "connect", "receive-maximum", "65535"]);
+    }
     command
 }
 
