@@ -70,7 +70,8 @@ impl Broker {
                 .try_for_each(|address| self.config.check_listener(address.clone(), *kind))?;
         }
         let feed = Arc::new(Feed::new(&self.log, self.config.clock));
-        let (intake, committer) = Committer::start(self.log, feed.clone(), self.config.clone());
+        let (intake, committer) =
+            Committer::start(self.log, feed.clone(), self.door.clone(), self.config.clone());
         let context = Arc::new(Context::new(self.door.clone(), intake, feed, &self.config));
         let has_health_checks = listeners.iter().any(|listener| listener.kind.scheme.is_web);
         let linger = self.config.limits.linger_after_failure * u32::from(has_health_checks);

@@ -16,7 +16,7 @@ use crate::{http, mqtt, session};
 pub async fn run(arrival: Arrival, mut guest: Guest, context: Arc<Context>) {
     let (mut transport, meter) = Meter::attach(arrival.transport);
     meter.allow(guest.door.limits.login_size);
-    // Boxed, so that the many idle connections on plain sockets do not each carry room for these.
+    // Each stage is boxed, so that an idle connection carries room only for its own.
     if arrival.kind.scheme.is_tls {
         let Some(secured) = Box::pin(secure(transport, &mut guest, &context)).await else { return };
         transport = secured;
@@ -42,7 +42,7 @@ pub async fn run(arrival: Arrival, mut guest: Guest, context: Arc<Context>) {
     if is_mqtt {
         Box::pin(mqtt::run(transport, meter, transport_name, &guest, &context)).await;
     } else {
-        session::run(transport, meter, transport_name, &guest, &context).await;
+        Box::pin(session::run(transport, meter, transport_name, &guest, &context)).await;
     }
 }
 

@@ -28,7 +28,7 @@ impl Peer for Mqtt {
     async fn start(&self, scratch: &Path) -> Result<Server> {
         match &self.broker {
             MqttBroker::Mosquitto(program) => {
-                Server::start(scratch, |port, directory| mosquitto(program, port, directory)).await
+                Server::start(scratch, |port, path| mosquitto(program, port, path, self.qos)).await
             }
             MqttBroker::Holdline(holdline) => {
                 Holdline { scheme: Some("mqtt"), ..holdline.clone() }.start(scratch).await
@@ -45,9 +45,10 @@ impl Peer for Mqtt {
     }
 }
 
-/// It drops nothing for a subscriber that lags, and has as many in flight as the client.
-fn mosquitto(program: &Path, port: u16, directory: &Path) -> Result<Command> {
-    let in_flight = std::env::var("INFL").unwrap_or(IN_FLIGHT.to_string());
+/// It drops nothing for a subscriber that lags. Its own window is its fastest, but at QoS 2 it also
+/// refuses a publisher that has more in flight.
+fn mosquitto(program: &Path, port: u16, directory: &Path, qos: u8) -> Result<Command> {
+    let in_flight = if qos == 2 { IN_FLIGHT } else { 20 };
     let settings = format!(
         "listener {port} 127.0.0.1\nallow_anonymous true\nmax_queued_messages 0\n\
          max_inflight_messages {in_flight}\nset_tcp_nodelay true\n"

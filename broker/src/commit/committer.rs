@@ -17,6 +17,7 @@ use super::quotas::{Quotas, expire_idle};
 use super::sessions;
 use crate::Config;
 use crate::delivery::Feed;
+use crate::door::Door;
 use crate::limits::{GROUP_BYTES, TICK};
 use crate::log::Log;
 use crate::retention::{Retention, Space, Step};
@@ -42,6 +43,7 @@ impl Committer {
     pub fn start(
         log: Log,
         feed: Arc<Feed>,
+        door: Arc<Door>,
         config: Config,
     ) -> (Intake, impl Future<Output = io::Result<()>>) {
         let gate = Arc::new(Gate::new(config.backlog_quota() / 8));
@@ -57,6 +59,7 @@ impl Committer {
                 gate,
                 log,
                 feed,
+                door,
                 config,
                 statistics,
                 stored: Vec::new(),
@@ -83,6 +86,7 @@ impl Committer {
     }
 
     async fn serve(&mut self) -> io::Result<()> {
+        sessions::delete_deserted_groups(&mut self.desk);
         self.tick()?;
         let mut ticks = interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);

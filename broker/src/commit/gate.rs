@@ -33,6 +33,9 @@ pub struct Block {
     pub may_overdraw: bool,
     /// Whether it is far past its limit already.
     pub is_deep: bool,
+    /// The client that holds the backlog. Over MQTT, its acknowledgements queue behind what it
+    /// publishes, so it passes until the backlog is deep.
+    pub holder: Option<Id>,
 }
 
 impl Block {
@@ -115,7 +118,10 @@ impl Gate {
     /// The first obstacle, and whether time alone may remove it.
     fn try_pass(&self, publisher: Id, batch: &Batch) -> Option<(Delay, bool)> {
         let Locked { blocks, overdrafts } = &mut *self.locked.lock().unwrap();
-        let in_the_way = Vec::from_iter(blocks.iter().filter(|(_, block)| block.applies_to(batch)));
+        let holds_up = |block: &Block| {
+            (block.is_deep || block.holder != Some(publisher)) && block.applies_to(batch)
+        };
+        let in_the_way = Vec::from_iter(blocks.iter().filter(|(_, block)| holds_up(block)));
         if let Some((_, block)) = in_the_way.iter().find(|(_, block)| !block.may_overdraw) {
             return Some((block.delay.clone(), false));
         }

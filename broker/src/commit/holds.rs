@@ -336,6 +336,8 @@ impl Table {
 
     fn promote(&mut self, log: &mut Log, id: NameId) {
         let Some(occupant) = self.standbys.pop_front() else { return };
+        // Most names never have a standby.
+        self.standbys.shrink_to_fit();
         let grant = grant(log, id, &occupant.application);
         let filters = grant.filters.iter().cloned().chain([(grant.retries.clone(), 0)]).collect();
         let loss = grant.loss.clone();

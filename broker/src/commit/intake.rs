@@ -10,6 +10,7 @@ use super::gate::Gate;
 use super::holds::{Application, HolderRequest, Holds, Notice};
 use super::letters::{self, Rejected};
 use crate::delivery::{Feed, Stored};
+use crate::door::Door;
 use crate::log::Log;
 use crate::log::record::Stamp;
 use crate::statistics::Statistics;
@@ -18,6 +19,7 @@ use crate::statistics::Statistics;
 pub(super) struct Desk {
     pub log: Log,
     pub feed: Arc<Feed>,
+    pub door: Arc<Door>,
     pub holds: Holds,
     pub gate: Arc<Gate>,
     pub config: crate::Config,

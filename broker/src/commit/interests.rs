@@ -95,7 +95,8 @@ pub(super) fn reconcile(
 
 fn wanted(session: &Session, account: &Account) -> BTreeSet<Filter> {
     let own = session.subscriptions.iter().filter(|(target, _)| target.group.is_none());
-    let kept = own.filter(|(_, options)| options.qos > 0);
+    let first = session.first_unfinished();
+    let kept = own.filter(|(_, options)| options.qos_at(first) > 0);
     kept.flat_map(|(target, _)| account.parts_of(&target.filter)).collect()
 }
 

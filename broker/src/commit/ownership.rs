@@ -142,7 +142,7 @@ impl Intake {
             if !strays.is_empty() {
                 warn!(
                     "{} subscriptions keep events that their owner is gone for or may not read, and \
-                     will make publishers wait; delete them, give them away or remove those filters: {}",
+                     will make publishers wait; put the rules right, or delete them: {}",
                     strays.len(),
                     strays[..strays.len().min(SHOWN_NAMES)].join(" ")
                 );

@@ -46,6 +46,7 @@ impl Quotas {
                 filters: Some(named.interests.values().map(|one| one.filter.clone()).collect()),
                 may_overdraw: named.holder.is_present,
                 is_deep: bytes >= quota + quota / 4,
+                holder: named.holder.client.filter(|_| named.name.is_mqtt()),
             });
             desk.gate.set(Cause::Backlog(id), block);
         }

@@ -1,5 +1,7 @@
 //! The end of an MQTT session, and its will.
 
+use std::collections::BTreeSet;
+
 use holdline_protocol::batch::{Batch, BatchBuilder, Draft};
 use holdline_protocol::named::Name;
 use tracing::info;
@@ -9,6 +11,7 @@ use super::managing::delete;
 use super::publishing::{self, Prepared};
 use crate::log::record::Record;
 use crate::log::sessions::{Session, Step, Will};
+use crate::mqtt::user_of;
 
 impl Desk {
     pub(super) fn session(&self, name: &Name) -> Option<&Session> {
@@ -46,10 +49,16 @@ pub(super) fn attend_to(desk: &mut Desk, name: &Name) {
 pub(super) fn publish_will(desk: &mut Desk, name: &Name) {
     let Some(will) = desk.session(name).and_then(|session| session.will.as_ref()) else { return };
     let event = event_of(will, desk.log.wall());
-    if desk.gate.is_clear_for(&event) {
+    let (directory, topic) = (desk.door.directory(), event.topic_at(0));
+    let account = directory.account(user_of(name).unwrap_or_default());
+    if !account.is_some_and(|account| account.rights().may_publish(topic)) {
+        info!(name = name.as_str(), "dropped a will that its user may no longer publish");
+    } else if desk.gate.is_clear_for(&event) {
         publishing::post(desk, Prepared::new(event, &desk.feed, &desk.statistics));
-        desk.step(name, [Step::WillGone]);
+    } else {
+        return;
     }
+    desk.step(name, [Step::WillGone]);
 }
 
 /// Its expiry counts from now.
@@ -74,7 +83,23 @@ pub(super) fn end(desk: &mut Desk, name: &Name) {
     groups.iter().for_each(|group| delete_if_deserted(desk, group));
 }
 
-/// A shared subscription lasts as long as some session has it.
+/// After a start, every client is away.
+pub(super) fn delete_deserted_groups(desk: &mut Desk) {
+    let groups = BTreeSet::from_iter(desk.log.state().sessions.groups().cloned());
+    groups.iter().for_each(|group| delete_if_deserted(desk, group));
+}
+
+/// Its client has gone.
+pub(super) fn close(desk: &mut Desk, name: &Name, expiry_seconds: u32, withdraws_will: bool) {
+    let Some(session) = desk.session(name).filter(|one| one.gone_since.is_none()) else { return };
+    let groups = Vec::from_iter(session.groups().cloned());
+    let withdrawal = withdraws_will.then_some(Step::WillGone);
+    desk.step(name, withdrawal.into_iter().chain([Step::Closed { expiry_seconds }]));
+    groups.iter().for_each(|group| delete_if_deserted(desk, group));
+    attend_to(desk, name);
+}
+
+/// A shared subscription lasts as long as some session keeps it.
 pub(super) fn delete_if_deserted(desk: &mut Desk, group: &Name) {
     if !desk.log.state().sessions.has_members(group) {
         delete(desk, group);

@@ -64,10 +64,11 @@ impl Tenancy {
     ) -> Result<Option<Resumed>, ProtocolError> {
         let (name, caller) = (self.name.clone(), self.sender.caller.clone());
         if let Some(will) = &opening.will
-            && let [refusal] =
-                admission::refusals(&Batch::parse(will.event.clone().into())?, &caller)?[..]
+            && let event = Batch::parse(will.event.clone().into())?
+            && let [refusal] = admission::refusals(&event, &caller)?[..]
         {
-            return Err(refusal.code.because("it is the topic of its will"));
+            let topic = event.topic_at(0).as_str();
+            return Err(refusal.code.because(format_args!("its will is for {topic:?}")));
         }
         self.on_close(opening.expiry_seconds, false);
         let (seat, client, (notifier, mut notices)) =
@@ -191,15 +192,14 @@ impl Drop for Tenancy {
         if self.stopping.is_cancelled() && !withdraws_will {
             return;
         }
-        let (name, seat) = (self.name.clone(), self.seat);
+        let (name, caller, seat) = (self.name.clone(), self.sender.caller.clone(), self.seat);
         self.sender.intake.send(move |desk| {
+            if held(desk, seat).is_some() && desk.session(&name).is_some_and(Session::has_lowered) {
+                let _ = interests::reconcile(desk, &caller, &name);
+            }
             let leave = HolderRequest::Leave { seen_through: 0, is_exact: false };
             desk.holds.serve(&mut desk.log, seat, leave, Vec::new());
-            if desk.session(&name).is_some_and(|session| session.gone_since.is_none()) {
-                let withdrawal = withdraws_will.then_some(Step::WillGone);
-                desk.step(&name, withdrawal.into_iter().chain([Step::Closed { expiry_seconds }]));
-                sessions::attend_to(desk, &name);
-            }
+            sessions::close(desk, &name, expiry_seconds, withdraws_will);
         });
     }
 }

@@ -228,8 +228,9 @@ pub const MAX_SESSION_BYTES: u64 = 256 * MIB as u64;
 /// The events that one MQTT member of a group has at a time. A slow one holds up no more.
 pub const SHARED_FLIGHTS: usize = 128;
 
-/// How long an MQTT connection that is taken over may go on with what it has already received.
-pub const TAKEOVER_GRACE: Duration = Duration::from_secs(1);
+/// How long an MQTT connection may go on with what it has already received, once it is taken over
+/// or its will is due.
+pub const ENDING_GRACE: Duration = Duration::from_secs(1);
 
 /// The time that an MQTT client with no keep-alive has to come back after the broker's restart,
 /// before its will is published. Others have as long as they may be silent.

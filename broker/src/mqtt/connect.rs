@@ -21,7 +21,7 @@ use crate::access::Caller;
 use crate::commit::Tenancy;
 use crate::context::Context;
 use crate::door::Guest;
-use crate::limits::{Limits, MAX_FLIGHTS, MAX_TOPIC_ALIASES, RESTART_GRACE, TAKEOVER_GRACE};
+use crate::limits::{ENDING_GRACE, Limits, MAX_FLIGHTS, MAX_TOPIC_ALIASES, RESTART_GRACE};
 use crate::log::sessions::{Opening, Will};
 use crate::statistics::{Part, Role};
 
@@ -60,7 +60,7 @@ pub async fn serve<'a>(
         biased;
         ended = serving => ended,
         // It ends by itself as soon as it has dealt with what it has received.
-        () = async { taken_over.cancelled().await; Box::pin(sleep(TAKEOVER_GRACE)).await } => {
+        () = async { taken_over.cancelled().await; Box::pin(sleep(ENDING_GRACE)).await } => {
             Err(ErrorCode::SUPERSEDED.into())
         }
     }
@@ -139,6 +139,7 @@ async fn open<'a>(
         expiry_seconds: connect.session_expiry_interval_secs,
         window: connect.receive_max.map_or(MAX_FLIGHTS, |most| most.get().into()),
         topic_aliases: connect.topic_alias_max.min(MAX_TOPIC_ALIASES),
+        has_will: will.is_some(),
     };
     let grace_millis = terms.lease.unwrap_or(RESTART_GRACE).as_millis() as u64;
     let opening = Opening { expiry_seconds: terms.expiry_seconds, grace_millis, will };
@@ -147,6 +148,9 @@ async fn open<'a>(
     let was_present = resumed.as_ref().is_some_and(|resumed| resumed.was_present);
     answer.session_present = was_present && wire.version > Some(Version::V31);
     wire.send(Packet::ConnectAck(answer));
+    if wire.unsent_bytes() == 0 {
+        return Err(ErrorCode::FRAME_TOO_LARGE.because("it takes too little for a CONNACK").into());
+    }
     wire.is_accepted = true;
     let name = resumed.is_some().then(|| tenancy.name.as_str());
     let part = Part::new(Role::Publisher, &connect.client_id, visit.transport_name);

@@ -22,7 +22,7 @@ use super::shares::Shares;
 use super::wire::Wire;
 use crate::access::Caller;
 use crate::commit::{Notice, Resumed, Tenancy};
-use crate::limits::MAX_UNSENT_BYTES;
+use crate::limits::{ENDING_GRACE, MAX_UNSENT_BYTES};
 use crate::log::sessions::Session;
 
 /// What was agreed at the start.
@@ -34,6 +34,7 @@ pub struct Terms {
     /// The messages that it takes before it has acknowledged any.
     pub window: usize,
     pub topic_aliases: u16,
+    pub has_will: bool,
 }
 
 pub struct Connection<'a> {
@@ -87,7 +88,7 @@ impl<'a> Connection<'a> {
 
     pub async fn run(&mut self, taken_over: &CancellationToken) -> Result<(), Fault> {
         let context = self.visit.context;
-        let (lease, mut heard_at) = (self.terms.lease.unwrap_or_default(), Instant::now());
+        let (mut lease, mut heard_at) = (self.terms.lease.unwrap_or_default(), Instant::now());
         let mut lease_due = pin!(sleep(lease));
         let mut stopping = pin!(context.stopping.cancelled());
         let mut taken_over = pin!(taken_over.cancelled());
@@ -136,6 +137,11 @@ impl<'a> Connection<'a> {
                     Ok(Pumped::Drained) => {}
                     Err(error) => {
                         is_broken = true;
+                        // Its last messages may be waiting for room, and its will is news now.
+                        if is_open && self.terms.has_will {
+                            (lease, heard_at) = (ENDING_GRACE, Instant::now());
+                            lease_due.as_mut().reset(heard_at + lease);
+                        }
                         self.end(error.into());
                     }
                 },

@@ -35,6 +35,9 @@ const GAP: &str = "holdline-gap";
 /// More than that property and an alias take.
 const SLACK_BYTES: usize = 512;
 
+/// The most that an alias adds to a packet.
+const ALIAS_BYTES: usize = 4;
+
 /// An event of a group: which of the connection's memberships it came by, and its `seq`.
 pub type Dealt = (u64, u64);
 
@@ -90,7 +93,10 @@ impl Courier {
         flights: Flights,
     ) -> Self {
         let window = terms.window.min(limits.mqtt_in_flight);
-        let resends = VecDeque::from_iter(flights.open.iter().map(|flight| flight.id));
+        // Releases come first, since they may not wait for the window.
+        let (released, unreceived): (Vec<&Flight>, _) =
+            flights.open.iter().partition(|flight| flight.is_received);
+        let resends = VecDeque::from_iter(released.iter().chain(&unreceived).map(|one| one.id));
         Self {
             sender: naming::sender_of(client),
             portion_bytes: 0,
@@ -191,7 +197,8 @@ impl Courier {
                 2 * slot.bytes() + topic.len() + 5 * ids.len() + SLACK_BYTES <= wire.max_sent_bytes;
             let gap = self.untold_gap.take_if(|_| has_slack);
             own.user_properties.extend(gap.map(|gap| (GAP.into(), gap.to_string().into())));
-            if let Some(alias) = self.aliases.get(&topic) {
+            let has_alias_room = has_slack || topic.len() > ALIAS_BYTES;
+            if let Some(alias) = self.aliases.get(&topic).filter(|_| has_alias_room) {
                 (own.topic_alias, topic) = (Some(*alias), ByteString::new());
             } else if self.aliases.len() < self.max_aliases.into() && has_slack {
                 new_alias = NonZeroU16::new(self.aliases.len() as u16 + 1);

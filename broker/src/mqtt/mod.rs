@@ -47,6 +47,7 @@ use tracing::debug;
 
 use self::connect::Visit;
 use self::fault::Fault;
+pub use self::naming::user_of;
 pub use self::takeover::Takeovers;
 use self::wire::Wire;
 use crate::context::Context;

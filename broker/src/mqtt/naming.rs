@@ -23,6 +23,10 @@ pub fn of_session(account: &Account, client_id: &str) -> (Name, Id) {
     (name, id)
 }
 
+pub fn user_of(session: &Name) -> Option<&str> {
+    Some(session.as_str().strip_prefix(Name::MQTT_PREFIX)?.split_once('/')?.0)
+}
+
 /// `text` is all that the client subscribed to.
 pub fn of_group(account: &Account, text: &str) -> Name {
     compose(account, text, &[])

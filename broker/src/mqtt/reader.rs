@@ -26,6 +26,8 @@ pub struct Reader {
     pub owed: Owed,
     /// The head of the log when the connection began.
     pub live_from: u64,
+    /// Whether it began with retained messages owed. What has replaced one cannot have been sent.
+    pub was_in_debt: bool,
     /// It always has an event left.
     parcel: Option<Parcel>,
     gap: Option<Gap>,
@@ -55,6 +57,7 @@ impl Reader {
             table: Table::default(),
             owed: Owed::default(),
             live_from: context.feed.head(),
+            was_in_debt: false,
             parcel: None,
             gap: None,
             is_waiting: false,
@@ -148,7 +151,9 @@ impl Reader {
                 || (kind, self.table.treatment(event.batch.topic(&event.slot), event.seq, kind.1));
             if let (_, Some(treatment)) = last.get_or_insert_with(find)
                 // It may have been sent before, and QoS 0 never repeats.
-                && (event.seq >= self.live_from || treatment.qos.min(event.traits.qos) > 0)
+                && (event.seq >= self.live_from
+                    || treatment.qos.min(event.traits.qos) > 0
+                    || (self.was_in_debt && event.traits.is_retained))
                 && courier.send(wire, &event, treatment, Occasion::New) == Sending::NoRoom
             {
                 return false;

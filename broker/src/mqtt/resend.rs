@@ -27,7 +27,9 @@ impl Resend {
     ) -> Result<(), Fault> {
         while let Some(&id) = courier.resends.front() {
             let flight = *courier.flights.get_mut(id).expect("one that finishes leaves the list");
-            if !courier.has_room_on(wire) || !courier.has_room_at(flight.qos) {
+            if !courier.has_room_on(wire)
+                || !(flight.is_received || courier.has_room_at(flight.qos))
+            {
                 return Ok(());
             }
             if !flight.is_received && self.find(flight.seq).is_none() {

@@ -37,7 +37,7 @@ impl Connection<'_> {
     pub(super) fn restore(&mut self, stored: BTreeMap<Target, Options>) {
         for (target, options) in stored {
             self.arrivals.marks_sender |= options.skips_own;
-            let since = if options.qos == 0 { self.reader.live_from } else { 0 };
+            let since = if options.qos_at(0) == 0 { self.reader.live_from } else { 0 };
             let restored = self.admit(target.clone(), options, Some(since));
             if let Err(error) = restored.and_then(|admitted| self.begin(admitted))
                 && self.visit.guest.may_complain()
@@ -45,6 +45,7 @@ impl Connection<'_> {
                 warn!(filter = target.filter.as_str(), "a subscription is suspended: {error}");
             }
         }
+        self.reader.was_in_debt = self.reader.owed.due_after().is_some();
         self.show_filters();
     }
 
@@ -67,6 +68,7 @@ impl Connection<'_> {
                 keeps_retain_flag: retain_as_published || self.wire.is_bridge,
                 id: packet.id,
                 owed: 0..0,
+                lowered: None,
             };
             wishes.push((self.parse(text)?, options, retain_handling));
             bytes += size_of::<(Parsed, Options)>() + 2 * text.len();
@@ -111,8 +113,12 @@ impl Connection<'_> {
             if let Ok(Admitted { target, options, is_new, .. }) = &mut one {
                 let is_owed = retained == RetainHandling::AtSubscribe
                     || (retained == RetainHandling::AtSubscribeNew && *is_new);
+                let head = self.visit.context.feed.head();
                 if is_owed && target.group.is_none() {
-                    options.owed = 1..self.visit.context.feed.head();
+                    options.owed = 1..head;
+                }
+                if options.qos == 0 && target.group.is_none() && self.courier.is_persistent() {
+                    options.lowered = self.reader.table.lowering(&target.filter, head);
                 }
                 changes.extend(
                     self.is_stored(target).then(|| (target.clone(), Some(options.clone()))),

@@ -22,12 +22,12 @@ pub struct Treatment {
 impl Treatment {
     pub fn of(options: &Options) -> Self {
         let mut treatment = Self::default();
-        treatment.add(options);
+        treatment.add(options, options.qos);
         treatment
     }
 
-    fn add(&mut self, options: &Options) {
-        self.qos = self.qos.max(options.qos);
+    fn add(&mut self, options: &Options, qos: u8) {
+        self.qos = self.qos.max(qos);
         self.keeps_retain_flag |= options.keeps_retain_flag;
         self.ids.extend(options.id);
     }
@@ -36,6 +36,12 @@ impl Treatment {
 impl Table {
     pub fn has(&mut self, filter: &Filter) -> bool {
         self.0.get_mut(filter).is_some()
+    }
+
+    /// What [`Options::lowered`] is to be, if this subscription goes on at QoS 0 from `head`.
+    pub fn lowering(&mut self, filter: &Filter, head: u64) -> Option<(u64, u8)> {
+        let (old, _) = self.0.get_mut(filter)?;
+        if old.qos > 0 { Some((head, old.qos)) } else { old.lowered }
     }
 
     pub fn insert(&mut self, filter: &Filter, options: Options, since: u64) {
@@ -51,7 +57,7 @@ impl Table {
         let mut treatment = None::<Treatment>;
         self.0.for_each_match(topic, |(options, since)| {
             if *since <= seq && !(is_own && options.skips_own) {
-                treatment.get_or_insert_default().add(options);
+                treatment.get_or_insert_default().add(options, options.qos_at(seq));
             }
         });
         treatment

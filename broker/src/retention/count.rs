@@ -54,7 +54,7 @@ fn measure(reader: &Reader, needs: &Needs, seqs: Range<u64>) -> io::Result<Backl
         match entry {
             Entry::Record(record) => {
                 let (_, Some(batch)) = decode_with_batch(&record)? else { continue };
-                let is_needed = needs.within(record.seq, &batch);
+                let is_needed = needs.kept_within(record.seq, &batch);
                 let stretches = Stretch::by_topic(record.seq, &batch, |slot| {
                     seqs.contains(&(record.seq + u64::from(slot.offset))) && is_needed(slot)
                 });

@@ -76,6 +76,7 @@ impl Space {
         let used = log.journal.reader().bytes();
         self.is_log_full = used >= self.wait_from_bytes;
         let block = self.is_log_full.then(|| Block {
+            holder: None,
             delay: Delay::DiskFull,
             filters: None,
             may_overdraw: used < self.max_bytes && has_any_holder(),
@@ -118,8 +119,13 @@ impl Space {
         } else {
             info!("the disk has room again");
         }
-        let block =
-            Block { delay: Delay::DiskFull, filters: None, may_overdraw: false, is_deep: false };
+        let block = Block {
+            delay: Delay::DiskFull,
+            filters: None,
+            may_overdraw: false,
+            is_deep: false,
+            holder: None,
+        };
         self.gate.set(Cause::Device, is_full.then_some(block));
     }
 }

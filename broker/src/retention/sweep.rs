@@ -80,7 +80,8 @@ impl Sieve for Sweep {
         }
         let (_, Some(batch)) = decode_with_batch(&record)? else { return Ok(None) };
         let horizons = Vec::from_iter(batch.topics().map(|topic| self.horizon.of_topic(topic)));
-        let needs = Vec::from_iter(self.needs.iter().map(|needs| needs.within(record.seq, &batch)));
+        let needs =
+            Vec::from_iter(self.needs.iter().map(|needs| needs.kept_within(record.seq, &batch)));
         let is_kept = |slot: &holdline_protocol::batch::Slot| {
             let seq = record.seq + u64::from(slot.offset);
             seq >= horizons[slot.topic as usize]

@@ -110,6 +110,11 @@ impl FieldKinds {
     pub fn request(self) -> bool {
         self.has(REQUEST)
     }
+
+    /// Whether an event was published over MQTT.
+    pub fn mqtt(self) -> bool {
+        self.has(MQTT)
+    }
 }
 
 impl<'a> Field<'a> {

@@ -30,6 +30,7 @@ mod limits;
 mod logins;
 mod monitoring;
 mod mqtt_access;
+mod mqtt_backlogs;
 mod mqtt_bad_packets;
 mod mqtt_messages;
 mod mqtt_power_cuts;

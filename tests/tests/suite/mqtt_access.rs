@@ -114,6 +114,24 @@ async fn rules_hold_for_live_queued_retained_and_shared_messages_and_for_wills()
 }
 
 #[tokio::test]
+async fn a_will_is_dropped_once_its_user_may_not_publish_it() {
+    let broker = Secured::start(&["ann --publish wills/#"]).await;
+    let url = broker.url("mqtt");
+    let mut admin = Client::connect(&url, as_user(&broker, "admin", clean("c")), false).await;
+    admin.subscribe("wills/#", 1).await;
+    let mut clients = Vec::new();
+    for id in ["barred", "allowed"] {
+        let connect = Connect { last_will: will(&format!("wills/{id}"), 0), ..clean(id) };
+        clients.push(Client::connect(&url, as_user(&broker, "ann", connect), false).await);
+    }
+    broker.edit("publish = [\"wills/#\"]", "publish = [\"wills/allowed\"]");
+    broker.reload().await;
+    assert_eq!(admin.take().await.topic, "wills/allowed");
+    holdline_tests::until(|| broker.log().contains("dropped a will")).await;
+    admin.ping().await;
+}
+
+#[tokio::test]
 async fn mqtt_runs_over_tls_and_websocket_and_a_foreign_page_is_kept_out() {
     let mut broker = Secured::prepare(&["guest --subscribe t"]).await;
     broker.edit("[users.guest]", "[users.guest]\nanonymous = true");

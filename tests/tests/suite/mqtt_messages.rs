@@ -1,5 +1,6 @@
 //! What MQTT's messages carry, to MQTT and to the other front ends.
 
+use std::assert_matches;
 use std::time::Duration;
 
 use holdline_broker::Config;
@@ -157,6 +158,15 @@ async fn a_client_gets_no_more_and_no_larger_messages_than_it_takes_and_aliases_
         *slot = client.message().await;
         assert_eq!(summary(slot), (expected.0.into(), expected.1, expected.2.into()));
     }
+    // Its alias is longer than this topic.
+    client.send(Packet::PublishAck(ack(open[0].packet_id.unwrap()))).await;
+    sender.publish(message("t", &fits, 1)).await;
+    assert_eq!(summary(&client.message().await), ("t".into(), None, fits));
+
+    let mut tiny = Client::over(Box::new(holdline_tests::raw::dial(&broker.mqtt).await));
+    let connect = Connect { max_packet_size: 32.try_into().ok(), ..clean("") };
+    tiny.send(Packet::Connect(connect.into())).await;
+    assert_matches!(tiny.expect().await, Packet::ConnectAck(no) if u8::from(no.reason_code) == 0x95);
 }
 
 #[tokio::test]

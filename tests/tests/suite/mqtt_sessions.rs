@@ -72,48 +72,6 @@ async fn an_id_that_is_not_released_stops_a_repeat_but_not_another_message() {
 }
 
 #[tokio::test]
-async fn one_message_that_is_never_acknowledged_is_all_that_stays_in_the_backlog() {
-    let broker = Embedded::memory().await;
-    let mut client = Client::connect(&broker.mqtt, lasting("c"), false).await;
-    client.subscribe("t", 1).await;
-    let publisher = broker.publisher().await;
-    publisher.publish("t", "stuck").await.unwrap();
-    client.message().await;
-    for _ in 0..100 {
-        publisher.publish("t", "x").await.unwrap();
-        client.take().await;
-    }
-    broker.until_listed("mqtt:c", |one| one.is_held && one.backlog_events == 1).await;
-    assert_eq!(client.unsubscribe("t").await, 0);
-    broker.until_listed("mqtt:c", |one| one.filters.is_empty() && one.backlog_events == 0).await;
-}
-
-#[tokio::test]
-async fn a_client_that_publishes_into_its_own_full_backlog_can_still_acknowledge() {
-    let broker = Embedded::start(Config::memory().max_disk(1 << 20)).await;
-    let mut client = Client::connect(&broker.mqtt, lasting("c"), false).await;
-    client.subscribe("t", 1).await;
-    let (payload, mut answers) = ("x".repeat(10_000), Vec::new());
-    for number in 1..=150 {
-        let packet_id = number.try_into().ok();
-        client
-            .send(Packet::Publish(Publish { packet_id, ..message("t", &payload, 1) }.into()))
-            .await;
-    }
-    broker.until_listed("mqtt:c", |one| one.backlog_bytes >= 1 << 19).await;
-    while answers.len() < 150 {
-        match client.expect().await {
-            Packet::Publish(got) => {
-                client.send(Packet::PublishAck(ack(got.packet_id.unwrap()))).await
-            }
-            answer => answers.push(answer),
-        }
-    }
-    let in_order = (1..=150).map(|id: u16| Packet::PublishAck(ack(id.try_into().unwrap())));
-    assert_eq!(answers, Vec::from_iter(in_order));
-}
-
-#[tokio::test]
 async fn a_takeover_ends_the_old_connection_publishes_its_will_and_counts_as_a_reconnect() {
     let broker = Embedded::memory().await;
     let mut watcher = Client::watching(&broker.mqtt, "wills/#").await;

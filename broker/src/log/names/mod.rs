@@ -10,7 +10,7 @@ mod seq_set;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use holdline_protocol::batch::Batch;
+use holdline_protocol::batch::{Batch, Slot};
 use holdline_protocol::named::Name;
 use holdline_protocol::topic::Topic;
 use holdline_protocol::trie::FilterTrie;
@@ -22,6 +22,7 @@ pub use self::holder::{Membership, Roster};
 pub use self::interest::{Key, key_of};
 pub use self::named::{Loss, Named};
 pub use self::needs::Needs;
+use self::needs::is_worth_keeping;
 use crate::limits::MAX_PROGRESS_ENTRIES;
 
 /// Never reused, so a name that is deleted and created again is another subscription.
@@ -149,7 +150,7 @@ impl Names {
         if self.interests.is_empty() {
             return;
         }
-        let mut by_topic = None;
+        let mut by_topic = [None, None];
         let mut additions = BTreeMap::<_, Stretch>::new();
         let mut matches = Vec::new();
         for (index, topic) in batch.topics().enumerate() {
@@ -157,8 +158,10 @@ impl Names {
             self.interests.for_each_match(topic, |found| matches.extend(found.iter().copied()));
             matches.sort_unstable();
             for own in matches.chunk_by(|one, next| one.0 == next.0) {
-                let stretch = by_topic
-                    .get_or_insert_with(|| Stretch::by_topic(first_seq, batch, |_| true))[index];
+                let is_mqtt = batch.fields().mqtt() && self.all[&own[0].0].name.is_mqtt();
+                let counts = |slot: &Slot| is_worth_keeping(is_mqtt, batch, slot);
+                let stretch = by_topic[usize::from(is_mqtt)]
+                    .get_or_insert_with(|| Stretch::by_topic(first_seq, batch, counts))[index];
                 if stretch.events > 0 {
                     let filters = Vec::from_iter(own.iter().map(|(_, filter)| *filter));
                     additions.entry((own[0].0, filters)).or_default().join(&stretch);

@@ -15,6 +15,7 @@ pub struct Needs {
     interests: FilterTrie<usize>,
     list: Vec<(FilterId, Interest)>,
     given_up_through: u64,
+    is_mqtt: bool,
     /// Above this, every event that matches a filter is needed.
     pub mixed_through: u64,
 }
@@ -27,8 +28,8 @@ impl Needs {
         for (index, (_, interest)) in list.iter().enumerate() {
             interests.get_or_insert_with(&interest.filter, || index);
         }
-        let given_up_through = named.loss.skip_through;
-        Self { interests, list, given_up_through, mixed_through: named.unneeded_through() }
+        let (given_up_through, is_mqtt) = (named.loss.skip_through, named.name.is_mqtt());
+        Self { interests, list, given_up_through, is_mqtt, mixed_through: named.unneeded_through() }
     }
 
     /// Passes over the events that are parked under these filters, and says where they are.
@@ -67,6 +68,16 @@ impl Needs {
         self.matching(topic).iter().any(|(_, interest)| interest.done_through(seq) >= seq)
     }
 
+    /// Those of the needed events that are in its backlog, and so outlive retention.
+    pub fn kept_within<'a>(
+        &'a self,
+        first_seq: u64,
+        batch: &'a Batch,
+    ) -> impl Fn(&Slot) -> bool + use<'a> {
+        let is_needed = self.within(first_seq, batch);
+        move |slot| is_needed(slot) && is_worth_keeping(self.is_mqtt, batch, slot)
+    }
+
     /// An event is needed if some filter applies to it and no filter has it acknowledged.
     pub fn within<'a>(
         &'a self,
@@ -82,4 +93,10 @@ impl Needs {
                 && !matching.iter().any(|(_, one)| one.has_done(seq, || key_of(batch, slot)))
         }
     }
+}
+
+/// An MQTT client gets a message of QoS 0 only as it passes, so no publisher is to wait for that.
+#[inline]
+pub(super) fn is_worth_keeping(is_for_mqtt: bool, batch: &Batch, slot: &Slot) -> bool {
+    !is_for_mqtt || batch.metadata(slot).qos() != Some(0)
 }

@@ -16,7 +16,7 @@ pub struct Sessions {
     all: BTreeMap<Name, Session>,
     #[serde(skip)]
     agenda: BTreeSet<(u64, Name)>,
-    /// How many sessions share each group.
+    /// How many sessions keep each group.
     #[serde(skip)]
     members: BTreeMap<Name, usize>,
     #[serde(skip)]
@@ -29,13 +29,17 @@ impl Sessions {
         self.agenda = self.all.iter().filter_map(due).collect();
         self.bytes = self.all.values().map(Session::bytes).sum();
         self.members.clear();
-        for group in self.all.values().flat_map(Session::groups) {
+        for group in self.all.values().flat_map(Session::kept_groups) {
             *self.members.entry(group.clone()).or_default() += 1;
         }
     }
 
     pub fn get(&self, name: &Name) -> Option<&Session> {
         self.all.get(name)
+    }
+
+    pub fn groups(&self) -> impl Iterator<Item = &Name> {
+        self.all.values().flat_map(Session::groups)
     }
 
     pub fn has_members(&self, group: &Name) -> bool {
@@ -67,10 +71,9 @@ impl Sessions {
             // An admin has deleted it.
             (None, _) => return,
         };
-        for step in steps {
-            self.count_members(&session, &step);
-            session.apply(step, now);
-        }
+        self.count_members(&session, -1);
+        steps.into_iter().for_each(|step| session.apply(step, now));
+        self.count_members(&session, 1);
         if !session.is_empty() {
             self.bytes += session.bytes();
             self.agenda.extend(session.next_due().map(|due| (due, name.clone())));
@@ -78,20 +81,10 @@ impl Sessions {
         }
     }
 
-    fn count_members(&mut self, session: &Session, step: &Step) {
-        let has = |target| session.subscriptions.contains_key(target);
-        let mut leave = |group: &Name| {
-            if let Some(count @ 2..) = self.members.remove(group) {
-                self.members.insert(group.clone(), count - 1);
-            }
-        };
-        match step {
-            Step::Ended => session.groups().for_each(leave),
-            Step::Unsubscribed(target) if has(target) => target.group.iter().for_each(&mut leave),
-            Step::Subscribed(target @ Target { group: Some(group), .. }, _) if !has(target) => {
-                *self.members.entry(group.clone()).or_default() += 1
-            }
-            _ => {}
+    fn count_members(&mut self, session: &Session, change: isize) {
+        for group in session.kept_groups() {
+            let count = self.members.remove(group).unwrap_or(0).strict_add_signed(change);
+            self.members.extend((count > 0).then(|| (group.clone(), count)));
         }
     }
 }

@@ -58,6 +58,8 @@ pub struct Options {
     pub id: Option<NonZeroU32>,
     /// The retained events in this part of the log are yet to be sent.
     pub owed: Range<u64>,
+    /// If it was lowered to QoS 0: the `seq` at which it was, and the QoS of what was queued by then.
+    pub lowered: Option<(u64, u8)>,
 }
 
 /// A message to the client that it has not finished with.
@@ -116,6 +118,12 @@ impl Target {
     }
 }
 
+impl Options {
+    pub fn qos_at(&self, seq: u64) -> u8 {
+        self.lowered.filter(|(at, _)| seq < *at).map_or(self.qos, |(_, qos)| qos)
+    }
+}
+
 impl Opening {
     pub fn bytes(&self) -> usize {
         Session::default().bytes() + self.will.as_ref().map_or(0, |will| will.event.len())
@@ -145,7 +153,28 @@ impl Session {
     }
 
     pub fn groups(&self) -> impl Iterator<Item = &Name> {
-        self.subscriptions.keys().filter_map(|target| target.group.as_ref())
+        self.shares().map(|(group, _)| group)
+    }
+
+    /// At QoS 0, nothing is to be kept for a member that is away.
+    pub(super) fn kept_groups(&self) -> impl Iterator<Item = &Name> {
+        let is_kept = |options: &Options| options.qos > 0 || self.gone_since.is_none();
+        self.shares().filter_map(move |(group, options)| is_kept(options).then_some(group))
+    }
+
+    /// They sort last.
+    fn shares(&self) -> impl Iterator<Item = (&Name, &Options)> {
+        let all = self.subscriptions.iter().rev();
+        all.map_while(|(target, options)| Some((target.group.as_ref()?, options)))
+    }
+
+    pub fn has_lowered(&self) -> bool {
+        self.subscriptions.values().any(|options| options.lowered.is_some())
+    }
+
+    /// The lowest `seq` that it may yet be sent.
+    pub fn first_unfinished(&self) -> u64 {
+        self.flights.open.iter().map(|flight| flight.seq).fold(self.passed + 1, u64::min)
     }
 
     /// Whether anything but a will would go if it ended.
