@@ -1,6 +1,7 @@
 //! An MQTT session's subscriptions, and the filters that its name has for them.
 //!
 //! The name keeps events only for subscriptions at QoS 1 or 2, and only within its user's rules.
+//! One that is lowered to QoS 0 keeps a closed filter, until what was queued is finished.
 
 use std::collections::BTreeSet;
 
@@ -75,8 +76,12 @@ pub(super) fn reconcile(
     caller: &Caller,
     name: &Name,
 ) -> Result<Vec<Filter>, ProtocolError> {
-    let wanted = desk.session(name).map(|session| wanted(session, &caller.account));
-    let (wanted, log) = (Vec::from_iter(wanted.unwrap_or_default()), &mut desk.log);
+    let wanted_from = |seq: fn(&Session) -> u64| {
+        let all = desk.session(name).map(|one| wanted(one, &caller.account, seq(one)));
+        all.unwrap_or_default()
+    };
+    let (wanted, open) = (wanted_from(Session::first_unfinished), wanted_from(|_| u64::MAX));
+    let (wanted, log) = (Vec::from_iter(wanted), &mut desk.log);
     let add = |log: &mut Log| ensure(log, &caller.limits, name.clone(), &wanted, Origin::Now);
     if let Some(id) = log.state().names.id_of(name) {
         // If a user's rules have changed, the new filters take over the old ones' backlog. So they
@@ -89,14 +94,19 @@ pub(super) fn reconcile(
         for filter in Vec::from_iter(stale.map(|(filter, _)| *filter)) {
             log.change(id, Change::FilterRemoved(filter));
         }
+        let interests = named(log, id).interests.iter().filter(|(_, one)| !one.is_removed);
+        let wrong = interests.filter(|(_, one)| one.is_closed == open.contains(&one.filter));
+        for (filter, was) in Vec::from_iter(wrong.map(|(filter, one)| (*filter, one.is_closed))) {
+            log.change(id, Change::FilterClosed(filter, !was));
+        }
     }
     add(log).map(|_| wanted)
 }
 
-fn wanted(session: &Session, account: &Account) -> BTreeSet<Filter> {
+/// Those that keep events from `seq` on.
+fn wanted(session: &Session, account: &Account, seq: u64) -> BTreeSet<Filter> {
     let own = session.subscriptions.iter().filter(|(target, _)| target.group.is_none());
-    let first = session.first_unfinished();
-    let kept = own.filter(|(_, options)| options.qos_at(first) > 0);
+    let kept = own.filter(|(_, options)| options.qos_at(seq) > 0);
     kept.flat_map(|(target, _)| account.parts_of(&target.filter)).collect()
 }
 

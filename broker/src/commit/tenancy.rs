@@ -169,13 +169,14 @@ impl Tenancy {
             }
             let may_narrow =
                 changes.iter().any(|(_, new)| new.as_ref().is_none_or(|new| new.qos == 0));
+            let may_reopen = desk.session(&name).is_some_and(Session::has_lowered);
             let results = Vec::from_iter(changes.into_iter().map(|(target, new)| match new {
                 Some(options) => {
                     interests::subscribe(desk, &caller, (&name, id), target, options).map(|()| true)
                 }
                 None => Ok(interests::unsubscribe(desk, &name, target)),
             }));
-            if id.is_some() && may_narrow {
+            if id.is_some() && (may_narrow || may_reopen) {
                 // It can fail only to add, after a change of rules; the next connection is told.
                 let _ = interests::reconcile(desk, &caller, &name);
             }
@@ -192,11 +193,8 @@ impl Drop for Tenancy {
         if self.stopping.is_cancelled() && !withdraws_will {
             return;
         }
-        let (name, caller, seat) = (self.name.clone(), self.sender.caller.clone(), self.seat);
+        let (name, seat) = (self.name.clone(), self.seat);
         self.sender.intake.send(move |desk| {
-            if held(desk, seat).is_some() && desk.session(&name).is_some_and(Session::has_lowered) {
-                let _ = interests::reconcile(desk, &caller, &name);
-            }
             let leave = HolderRequest::Leave { seen_through: 0, is_exact: false };
             desk.holds.serve(&mut desk.log, seat, leave, Vec::new());
             sessions::close(desk, &name, expiry_seconds, withdraws_will);

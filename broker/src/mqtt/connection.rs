@@ -107,6 +107,11 @@ impl<'a> Connection<'a> {
             if let Some(ended) = self.ending.take_if(|_| is_settled) {
                 return ended;
             }
+            // Its last messages may be waiting for room, and its will is news now.
+            if !is_open && !is_stopping && std::mem::take(&mut self.terms.has_will) {
+                (lease, heard_at) = (ENDING_GRACE, Instant::now());
+                lease_due.as_mut().reset(heard_at + lease);
+            }
             let may_read = is_open && self.has_room() && self.reader.is_waiting();
             self.count_memory(may_read)?;
 
@@ -137,11 +142,6 @@ impl<'a> Connection<'a> {
                     Ok(Pumped::Drained) => {}
                     Err(error) => {
                         is_broken = true;
-                        // Its last messages may be waiting for room, and its will is news now.
-                        if is_open && self.terms.has_will {
-                            (lease, heard_at) = (ENDING_GRACE, Instant::now());
-                            lease_due.as_mut().reset(heard_at + lease);
-                        }
                         self.end(error.into());
                     }
                 },
@@ -224,6 +224,7 @@ impl<'a> Connection<'a> {
         let longest = self.caller.limits.mqtt_session_expiry.as_secs() as u32;
         let is_normal = goodbye.reason_code == DisconnectReasonCode::NormalDisconnection;
         self.tenancy.on_close(expiry.min(longest), is_normal);
+        self.terms.has_will &= !is_normal;
         self.ending = Some(Ok(()));
         Ok(())
     }

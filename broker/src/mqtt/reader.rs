@@ -26,8 +26,6 @@ pub struct Reader {
     pub owed: Owed,
     /// The head of the log when the connection began.
     pub live_from: u64,
-    /// Whether it began with retained messages owed. What has replaced one cannot have been sent.
-    pub was_in_debt: bool,
     /// It always has an event left.
     parcel: Option<Parcel>,
     gap: Option<Gap>,
@@ -51,13 +49,13 @@ impl Reader {
                 Subscription::open(feed, intake, own, Origin::Now, marks, Vec::new()).await?.0
             }
         };
+        let live_from = context.feed.head();
         Ok(Self {
             feed: context.feed.clone(),
             subscription,
             table: Table::default(),
-            owed: Owed::default(),
-            live_from: context.feed.head(),
-            was_in_debt: false,
+            owed: Owed::new(live_from),
+            live_from,
             parcel: None,
             gap: None,
             is_waiting: false,
@@ -152,8 +150,7 @@ impl Reader {
             if let (_, Some(treatment)) = last.get_or_insert_with(find)
                 // It may have been sent before, and QoS 0 never repeats.
                 && (event.seq >= self.live_from
-                    || treatment.qos.min(event.traits.qos) > 0
-                    || (self.was_in_debt && event.traits.is_retained))
+                    || treatment.qos.min(event.traits.qos) > 0)
                 && courier.send(wire, &event, treatment, Occasion::New) == Sending::NoRoom
             {
                 return false;

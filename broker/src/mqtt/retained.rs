@@ -1,7 +1,8 @@
 //! The retained messages that new subscriptions are owed.
 //!
 //! They are looked up only as their turn comes. One that has been replaced by then is left out,
-//! since what replaced it comes in its own place.
+//! since what replaced it comes in its own place. What did so at QoS 0 while the client was away has
+//! no such place, and is sent with them.
 
 use std::collections::VecDeque;
 
@@ -22,8 +23,9 @@ const FILTERS_PER_LOOK: usize = 64;
 const SEQS_PER_LOOK: usize = 8192;
 
 /// In the order of where their subscriptions began.
-#[derive(Default)]
 pub struct Owed {
+    /// The head of the log when the connection began.
+    live_from: u64,
     debts: VecDeque<Debt>,
     /// What has been read for the first.
     parcels: VecDeque<Parcel>,
@@ -37,6 +39,10 @@ struct Debt {
 }
 
 impl Owed {
+    pub fn new(live_from: u64) -> Self {
+        Self { live_from, debts: VecDeque::new(), parcels: VecDeque::new() }
+    }
+
     pub fn add(&mut self, filter: Filter, options: Options) {
         if !options.owed.is_empty() {
             let place = self.debts.partition_point(|one| one.options.owed.end <= options.owed.end);
@@ -106,7 +112,8 @@ impl Owed {
 
     async fn look_up(&mut self, context: &Context, caller: &Caller) -> Result<(), ProtocolError> {
         let next = self.debts.iter().take(FILTERS_PER_LOOK);
-        let wanted = Vec::from_iter(next.map(|one| (one.filter.clone(), one.options.owed.clone())));
+        let seqs = |Options { owed, .. }: &Options| owed.start..owed.end.max(self.live_from);
+        let wanted = Vec::from_iter(next.map(|one| (one.filter.clone(), seqs(&one.options))));
         let account = caller.account.clone();
         let look = move |log: &Log| {
             let (rights, mut total) = (account.rights(), 0);
@@ -136,7 +143,8 @@ fn send(
 ) -> bool {
     let (treatment, now) = (Treatment::of(options), context.feed.now());
     while let Some(event) = parcel.peek(now) {
-        let is_skipped = options.skips_own && event.traits.sender == Some(courier.sender);
+        let is_skipped = (options.skips_own && event.traits.sender == Some(courier.sender))
+            || (event.seq >= options.owed.end && event.traits.qos > 0);
         if !is_skipped
             && courier.send(wire, &event, &treatment, Occasion::Retained) == Sending::NoRoom
         {

@@ -45,7 +45,6 @@ impl Connection<'_> {
                 warn!(filter = target.filter.as_str(), "a subscription is suspended: {error}");
             }
         }
-        self.reader.was_in_debt = self.reader.owed.due_after().is_some();
         self.show_filters();
     }
 

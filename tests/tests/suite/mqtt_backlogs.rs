@@ -114,6 +114,7 @@ async fn lowering_a_subscription_to_qos_0_keeps_what_was_queued_and_then_queues_
     client.leave().await;
 
     sender.publish(message("t", "while it is away", 1)).await;
+    assert_eq!(broker.backlog_of("mqtt:c").await, 3);
     let mut client = Client::connect(&broker.mqtt, connect(), true).await;
     for payload in ["1", "2", "3"] {
         let got = client.take().await;
@@ -122,8 +123,10 @@ async fn lowering_a_subscription_to_qos_0_keeps_what_was_queued_and_then_queues_
     sender.publish(message("t", "live", 1)).await;
     let got = client.take().await;
     assert_eq!((text(&got), got.qos), ("live", QoS::AtMostOnce));
+    assert_eq!(client.subscribe("t", 1).await, 1);
     client.leave().await;
-    broker.until_listed("mqtt:c", |one| one.filters.is_empty()).await;
+    sender.publish(message("t", "queued again", 1)).await;
+    assert_eq!(broker.backlog_of("mqtt:c").await, 1);
 }
 
 #[tokio::test]
@@ -138,8 +141,10 @@ async fn an_owed_retained_message_that_is_replaced_at_qos_0_comes_in_its_new_for
     client.subscribe("r/#", 1).await;
     client.message().await;
     client.leave().await;
-    sender.publish(Publish { retain: true, ..message("r/c", "new", 0) }).await;
-    sender.publish(message("r/d", "end", 1)).await;
+    for (topic, payload, qos) in [("r/d", "end", 1), ("r/c", "passing", 0), ("r/c", "new", 0)] {
+        sender.publish(Publish { retain: true, ..message(topic, payload, qos) }).await;
+    }
+    sender.publish(message("elsewhere", "", 1)).await;
 
     let mut client = Client::connect(&broker.mqtt, connect(), true).await;
     for payload in ["r/a", "r/b", "new", "end"] {
@@ -152,11 +157,15 @@ async fn a_will_does_not_wait_behind_a_message_that_has_no_room() {
     let broker = small_broker().await;
     subscribe_and_leave(&broker, "away", "t", 1).await;
     let mut watcher = Client::watching(&broker.mqtt, "wills/#").await;
-    let connect = Connect { last_will: will("wills/c", 0), ..clean("c") };
-    let mut client = Client::connect(&broker.mqtt, connect, false).await;
-    client.publish(message("t", &"x".repeat(600_000), 1)).await;
-    client.send(Packet::Publish(message("t", "waits", 1).into())).await;
-    drop(client);
-    assert_eq!(watcher.take().await.topic, "wills/c");
+    broker.publisher().await.publish("t", "x".repeat(600_000)).await.unwrap();
+    // Nothing, a goodbye that asks for the will, and a malformed packet.
+    for last_words in [&b""[..], b"\xE0\x01\x04", b"\0\0"] {
+        let connect = Connect { last_will: will("wills/c", 0), ..clean("c") };
+        let mut client = Client::connect(&broker.mqtt, connect, false).await;
+        client.send(Packet::Publish(message("t", "waits", 1).into())).await;
+        client.send_bytes(last_words).await;
+        drop(client);
+        assert_eq!(watcher.take().await.topic, "wills/c");
+    }
     assert_eq!(broker.backlog_of("mqtt:away").await, 1);
 }

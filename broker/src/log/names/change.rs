@@ -58,6 +58,8 @@ pub enum Change {
     },
     /// A group with these filters has moved on.
     Settled(Vec<FilterId>, Settlement),
+    /// Sets [`Interest::is_closed`](super::interest::Interest::is_closed).
+    FilterClosed(FilterId, bool),
 }
 
 /// All that has changed in a group since its last one.

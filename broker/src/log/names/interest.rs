@@ -32,6 +32,8 @@ pub struct Interest {
     unparked: SeqSet,
     /// It was removed, and stays out of sight so that a wider filter gets the events that it had.
     pub is_removed: bool,
+    /// It keeps its backlog, and adds nothing to it.
+    pub is_closed: bool,
 }
 
 impl Interest {
@@ -44,6 +46,7 @@ impl Interest {
             parked: BTreeMap::new(),
             unparked: SeqSet::default(),
             is_removed: false,
+            is_closed: false,
         }
     }
 

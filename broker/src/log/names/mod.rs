@@ -108,6 +108,7 @@ impl Names {
                 | Change::Deleted
                 | Change::FilterAdded { .. }
                 | Change::FilterRemoved(_)
+                | Change::FilterClosed(..)
         );
         if alters_index {
             self.unindex(id);
@@ -190,9 +191,10 @@ impl Names {
         self.ids.insert(named.name.clone(), id);
         for (filter, interest) in &named.interests {
             self.filter_bytes += interest.filter.memory_bytes();
-            self.interests
-                .get_or_insert_with(&interest.filter, BTreeSet::new)
-                .insert((id, *filter));
+            if !interest.is_closed {
+                let users = self.interests.get_or_insert_with(&interest.filter, BTreeSet::new);
+                users.insert((id, *filter));
+            }
         }
     }
 
@@ -202,7 +204,8 @@ impl Names {
         for (filter, interest) in &named.interests {
             self.filter_bytes -= interest.filter.memory_bytes();
             let users = self.interests.get_or_insert_with(&interest.filter, BTreeSet::new);
-            if users.remove(&(id, *filter)) && users.is_empty() {
+            users.remove(&(id, *filter));
+            if users.is_empty() {
                 self.interests.remove(&interest.filter);
             }
         }

@@ -197,6 +197,9 @@ impl Named {
                 };
                 self.interests.retain(|_, one| !one.is_removed || has_heir(one));
             }
+            Change::FilterClosed(filter, is_closed) => {
+                self.interests.entry(filter).and_modify(|interest| interest.is_closed = is_closed);
+            }
             Change::Limited { idle_expiry, max_backlog } => {
                 (self.idle_expiry, self.max_backlog) = (idle_expiry, max_backlog);
             }
