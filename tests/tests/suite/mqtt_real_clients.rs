@@ -95,6 +95,9 @@ async fn run_through_kills(program: Program, is_cushioned: bool, version: &str, 
         tokio::time::sleep(millis(random.u64(..100))).await;
         broker.restart().await;
         sent += 1000;
+        // libmosquitto keeps a copy of each message that came twice, and would print it if a second
+        // kill made the broker repeat that one's PUBREL.
+        until(|| !is_cushioned || got.lock().unwrap().last() == Some(&(sent - 1))).await;
     }
     soon(input.write_all(format!("{sent}\n").as_bytes())).await.unwrap();
     until(|| got.lock().unwrap().last() == Some(&sent)).await;
