@@ -92,6 +92,9 @@ enum Task {
 
 #[tokio::main]
 async fn main() -> ExitCode {
+    // The allocator wants no huge pages, and has barred them for the journal's buffers too.
+    #[cfg(target_os = "linux")]
+    let _ = rustix::thread::disable_transparent_huge_pages(false);
     let arguments = match parse_arguments() {
         Err(error) if error.to_string().contains(Token::PREFIX) => {
             let _ = write!(io::stderr(), "{}", Token::hide_in(&error.to_string()));

@@ -112,3 +112,13 @@ async fn without_direct_io_as_on_other_systems_a_log_is_served_cleaned_and_opene
     assert!(holdline_broker::check(directory.path(), drop).unwrap().bytes <= 4 << 20);
     expect(&mut start().await.named("kept", TOPIC, Start::Now).await, 0..100).await;
 }
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn the_allocator_leaves_huge_pages_to_the_journal() {
+    use holdline_tests::process::status_kib;
+
+    let broker = BrokerProcess::start().await;
+    let [its, ours] = [broker.child.id().unwrap(), std::process::id()];
+    assert!(status_kib(its, "THP_enabled") >= status_kib(ours, "THP_enabled"));
+}
