@@ -103,7 +103,7 @@ async fn a_name_from_before_there_were_users_goes_only_to_one_that_may_read_its_
     assert!(!broker.log().contains("will make publishers wait"));
     broker.manage("user revoke ann").await.success();
     broker.reload().await;
-    until(|| broker.log().contains("remove those filters: n\n")).await;
+    until(|| broker.log().contains("or delete them: n\n")).await;
 }
 
 #[tokio::test]
