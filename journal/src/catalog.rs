@@ -16,13 +16,15 @@ pub(crate) const UNFINISHED: &str = ".unfinished";
 
 /// Whether `storage` holds a journal. A directory that is not there holds none.
 pub fn exists(storage: &dyn Storage) -> io::Result<bool> {
-    let is_ours = |(name, _): &(String, u64)| {
-        name == crate::seal::FILE_NAME || Segment::from_file(name, 0).is_some()
-    };
     match storage.list() {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
-        files => Ok(files?.iter().any(is_ours)),
+        files => Ok(files?.iter().any(|(name, _)| is_journal_file(name))),
     }
+}
+
+/// Indexes and unfinished rewrites are left out, since opening removes those without a segment.
+pub(crate) fn is_journal_file(name: &str) -> bool {
+    name == crate::seal::FILE_NAME || Segment::from_file(name, 0).is_some()
 }
 
 /// The segments in `storage`, oldest first, and the files that a crash left half way through a
@@ -100,8 +102,14 @@ impl Reader {
         segments[..segments.partition_point(|segment| segment.start.seq <= seq)].last().cloned()
     }
 
-    /// For a journal whose segments each open with a snapshot: the newest that is sound and that
-    /// `read` accepts, and a cursor over every record after it. With none, the cursor is over all.
+    /// A cursor over every record from the start of `segment` on.
+    pub fn cursor_from(&self, segment: Arc<Segment>) -> Cursor {
+        Cursor::at_seq(self.clone(), Some(segment), 0)
+    }
+
+    /// For a journal whose segments each have a snapshot in their first group: the newest that is
+    /// sound and that `read` accepts, and a cursor over every record after it. With none, the
+    /// cursor is over all.
     pub fn newest_snapshot<T>(
         &self,
         read: impl Fn(&Record) -> io::Result<Option<T>>,
@@ -109,11 +117,13 @@ impl Reader {
         for segment in
             self.segments().into_iter().rev().take_while(|segment| !segment.is_rewritten())
         {
-            let mut cursor = Cursor::at_seq(self.clone(), Some(segment), 0);
-            if let Some(Entry::Record(first)) = cursor.read()?
-                && let Some(snapshot) = read(&first)?
+            let (first_group, mut cursor) = (segment.first_index(), self.cursor_from(segment));
+            while let Some(Entry::Record(record)) = cursor.read()?
+                && cursor.group() == first_group
             {
-                return Ok((Some(snapshot), cursor));
+                if let Some(snapshot) = read(&record)? {
+                    return Ok((Some(snapshot), cursor));
+                }
             }
         }
         Ok((None, self.cursor_over_all()))

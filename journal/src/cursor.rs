@@ -58,6 +58,11 @@ impl Cursor {
         self.reached.seq.max(self.from)
     }
 
+    /// The index of the group of the record that was just read.
+    pub fn group(&self) -> u64 {
+        self.group.map_or(self.reached.index, |group| group.header.start.index)
+    }
+
     /// Lets go of its file and its buffer until the next read.
     pub fn rest(&mut self) {
         self.scanner = None;

@@ -4,7 +4,7 @@
 //! segment = group*
 //! group   = header record* zeros          one write and one sync, padded to whole blocks
 //! header  = checksum:u32 "HLJG" version:u32 length:u32 padded_length:u32
-//!           term:u64 index:u64 first_seq:u64 next_index:u64 next_seq:u64
+//!           index:u64 first_seq:u64 next_index:u64 next_seq:u64
 //! record  = checksum:u32 length:u32 seq:u64 span:u32 bytes
 //! ```
 //!
@@ -13,7 +13,7 @@
 //! header inside a payload.
 //!
 //! A group is written only after the one before it is synced, so its `index` says how far the log
-//! was durable. `term` is zero; it is room for replication.
+//! was durable.
 
 use std::io;
 
@@ -26,7 +26,7 @@ pub(crate) const VERSION: u32 = 1;
 
 pub(crate) const CHECKSUM_BYTES: usize = 4;
 pub(crate) const GROUP_MAGIC: &[u8; 4] = b"HLJG";
-pub(crate) const GROUP_HEADER_BYTES: usize = 60;
+pub(crate) const GROUP_HEADER_BYTES: usize = 52;
 pub(crate) const RECORD_HEADER_BYTES: usize = 20;
 
 /// No log reaches this `seq` or index, and sums of lower ones cannot overflow.
@@ -105,7 +105,7 @@ impl GroupHeader {
         let mut fields = &mut out[CHECKSUM_BYTES..];
         fields.put_slice(GROUP_MAGIC);
         [VERSION, self.length, self.padded_length].iter().for_each(|n| fields.put_u32_le(*n));
-        [0, self.start.index, self.start.seq, self.end.index, self.end.seq]
+        [self.start.index, self.start.seq, self.end.index, self.end.seq]
             .iter()
             .for_each(|n| fields.put_u64_le(*n));
         place.sign(&mut out[..GROUP_HEADER_BYTES]);
@@ -119,7 +119,6 @@ impl GroupHeader {
         };
         check_version(fields.get_u32_le())?;
         let (length, padded_length) = (fields.get_u32_le(), fields.get_u32_le());
-        let _term = fields.get_u64_le();
         let mut point = || Point { index: fields.get_u64_le(), seq: fields.get_u64_le() };
         let header = Self { length, padded_length, start: point(), end: point() };
         Ok(header.is_possible().then_some(header))

@@ -19,6 +19,8 @@
 //! | `rewrite` | Thinning and merging old segments |
 //! | `reserve` | Room kept for when the disk fills |
 //! | `backup` | Copying a journal that is in use |
+//! | `rewind`, `staging` | For a replica: cutting the end, and taking another's journal whole |
+//! | `note` | A small value beside the journal |
 //!
 //! ```
 //! use holdline_journal::{Entry, Journal, storage::MemoryStorage};
@@ -37,22 +39,27 @@ mod cursor;
 mod format;
 mod group;
 mod index;
+mod note;
 mod recovery;
 mod reserve;
+mod rewind;
 mod rewrite;
 mod scanner;
 mod seal;
 mod segment;
+mod staging;
 pub mod storage;
 mod writer;
 
-pub use backup::back_up;
+pub use backup::{SegmentFile, back_up};
 pub use catalog::{Reader, exists};
 pub use cursor::{Cursor, Entry, Loss};
 pub use format::Record;
 pub use index::{Aside, Excerpt, KeyFilter, Keys, Listing};
+pub use note::Note;
 pub use recovery::Recovery;
 pub use reserve::{is_full, keep_reserve};
 pub use rewrite::{KEPT_SEGMENTS, Sieve};
 pub use segment::Segment;
+pub use staging::Staging;
 pub use writer::Journal;

@@ -12,7 +12,7 @@ use crate::format::Point;
 use crate::scanner::{Group, Scanner};
 use crate::seal::{FILE_NAME as SEAL, Seal, SealFile};
 use crate::segment::Segment;
-use crate::storage::{AlignedBuffer, Storage};
+use crate::storage::{AlignedBuffer, SECTOR_BYTES, Storage};
 
 /// The `seq`s to pass over when the end of the log is gone and no seal says where it was. It is
 /// more than one segment can hold, and each segment is sealed as it begins.
@@ -23,6 +23,9 @@ const UNKNOWN_LOSS_SEQS: u64 = 1 << 30;
 pub struct Recovery {
     /// The bytes of an unfinished write that were cut.
     pub torn_bytes: u64,
+    /// Whether they were all there, and yet wrong. A power cut leaves holes, so this may have been
+    /// a finished write that was damaged before it was sealed.
+    pub was_garbled: bool,
     /// Whether committed records are missing from the end.
     pub lost_end: bool,
     /// Whether the seal is missing or damaged, so that the same could not be known.
@@ -46,6 +49,7 @@ struct Tail {
     /// That group, if it may not have reached the disk.
     unsynced: Option<Group>,
     torn_bytes: u64,
+    is_garbled: bool,
     unused_seq: u64,
 }
 
@@ -81,6 +85,7 @@ fn examine(storage: &dyn Storage, seal: Option<Seal>) -> io::Result<Findings> {
     let torn_bytes = if lost_end { 0 } else { tail.torn_bytes };
     let report = Recovery {
         torn_bytes,
+        was_garbled: tail.is_garbled,
         lost_end,
         lost_seal: !has_seal && !segments.is_empty(),
         surviving_seq: end.seq,
@@ -127,7 +132,8 @@ pub(crate) fn recover(storage: &dyn Storage) -> io::Result<Recovered> {
 
 impl Tail {
     fn at(end: Point) -> Self {
-        Self { end, end_offset: 0, unsynced: None, torn_bytes: 0, unused_seq: end.seq }
+        let unused_seq = end.seq;
+        Self { end, end_offset: 0, unsynced: None, torn_bytes: 0, is_garbled: false, unused_seq }
     }
 }
 
@@ -138,16 +144,19 @@ fn find_tail(scanner: &mut Scanner, sealed: Point) -> io::Result<Tail> {
         (tail.end, tail.end_offset) = (group.header.end, group.end_offset());
         last = Some(group);
     }
-    let claimed_seq = tail.end.seq;
+    let (claimed_seq, mut claimed_bytes) = (tail.end.seq, 0);
     if let Some(mut group) = last.filter(|group| group.header.start.index >= sealed.index) {
         while scanner.next_record(&mut group)?.is_some() {}
         if group.is_intact {
             tail.unsynced = Some(group);
         } else {
             (tail.end, tail.end_offset) = (group.header.start, group.offset);
+            claimed_bytes = group.header.length.into();
         }
     }
     tail.torn_bytes = written_bytes_from(scanner, tail.end_offset)?;
+    let length = tail.torn_bytes.max(claimed_bytes);
+    tail.is_garbled = length > 0 && !has_hole(scanner, tail.end_offset, length)?;
     // What looks torn may be a confirmed group that was damaged before it was sealed, so its
     // `seq`s are spent. A record takes no more of them than it has bytes.
     tail.unused_seq = claimed_seq.max(tail.end.seq + tail.torn_bytes);
@@ -167,6 +176,16 @@ fn written_bytes_from(scanner: &mut Scanner, start: u64) -> io::Result<u64> {
         }
         offset += bytes.len() as u64;
     }
+}
+
+/// Whether a sector of these bytes was never written, and so is absent or zeros.
+fn has_hole(scanner: &mut Scanner, start: u64, length: u64) -> io::Result<bool> {
+    for offset in (start..start + length).step_by(SECTOR_BYTES) {
+        if scanner.read(offset, SECTOR_BYTES)?.iter().take(SECTOR_BYTES).all(|byte| *byte == 0) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 /// A sync alone would not do: after a failed one, the system may show pages that it has given up

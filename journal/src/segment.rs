@@ -152,6 +152,18 @@ impl Segment {
         }
     }
 
+    pub(crate) fn cut_to(&self, bytes: u64) {
+        self.landmarks.lock().unwrap().retain(|(_, offset)| *offset < bytes);
+        self.set_bytes(bytes);
+        self.set_index_bytes(0);
+    }
+
+    /// The offset of the last known group whose index is below `index`.
+    pub(crate) fn landmark_before(&self, index: u64) -> u64 {
+        let landmarks = self.landmarks.lock().unwrap();
+        landmarks.iter().rfind(|(start, _)| start.index < index).map_or(0, |(_, offset)| *offset)
+    }
+
     /// The last known group that begins at or before `seq`, with its offset.
     pub(crate) fn landmark_for(&self, seq: u64) -> (Point, u64) {
         let landmarks = self.landmarks.lock().unwrap();

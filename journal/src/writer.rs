@@ -25,17 +25,18 @@ const SMALL_GROUP_BYTES: u64 = 32 * 1024;
 /// After any other error the journal refuses all further work. A failed sync cannot be retried,
 /// since the system may have dropped the data; opening the journal again finds out what survived.
 pub struct Journal {
-    reader: Reader,
+    pub(crate) reader: Reader,
     seal_file: SealFile,
-    segment: Arc<Segment>,
+    pub(crate) segment: Arc<Segment>,
     /// Made at the segment's first commit, so an open journal that stays idle leaves no file.
-    file: Option<Box<dyn File>>,
-    file_bytes: u64,
+    pub(crate) file: Option<Box<dyn File>>,
+    pub(crate) file_bytes: u64,
     written_bytes: u64,
     group: GroupBuffer,
-    index: IndexBuilder,
-    end: Point,
-    next_seq: u64,
+    /// `None` if the segment has records from before a rewind.
+    pub(crate) index: Option<IndexBuilder>,
+    pub(crate) end: Point,
+    pub(crate) next_seq: u64,
     has_failed: bool,
 }
 
@@ -55,7 +56,7 @@ impl Journal {
             file_bytes: 0,
             written_bytes: 0,
             group: GroupBuffer::default(),
-            index: IndexBuilder::default(),
+            index: Some(IndexBuilder::default()),
             end,
             next_seq: unused_seq,
             has_failed: false,
@@ -71,6 +72,11 @@ impl Journal {
     /// The `seq` that the next record gets.
     pub fn next_seq(&self) -> u64 {
         self.next_seq
+    }
+
+    /// The index of the pending group.
+    pub fn next_group(&self) -> u64 {
+        self.end.index
     }
 
     /// The size of the group that awaits [`commit`](Self::commit).
@@ -103,8 +109,8 @@ impl Journal {
         assert!(span as usize <= parts.iter().map(|part| part.len()).sum());
         let seq = self.next_seq;
         let offsets = self.group.push(self.segment.place(self.segment.bytes()), seq, span, parts);
-        if let Some(listing) = listing {
-            self.index.push(seq, offsets, listing);
+        if let Some((index, listing)) = self.index.as_mut().zip(listing) {
+            index.push(seq, offsets, listing);
         }
         self.next_seq += u64::from(span);
         seq
@@ -127,8 +133,9 @@ impl Journal {
                 file.truncate(journal.segment.bytes())?;
             }
             // If this fails, the segment is left for `take_unindexed`.
-            let index = std::mem::take(&mut journal.index);
-            let _ = index.write(journal.reader.storage(), &journal.segment, journal.end.seq);
+            if let Some(index) = journal.index.replace(IndexBuilder::default()) {
+                let _ = index.write(journal.reader.storage(), &journal.segment, journal.end.seq);
+            }
             (journal.segment, journal.file_bytes) = (Arc::new(Segment::new(journal.end, None)), 0);
             Ok(())
         })
@@ -202,7 +209,7 @@ impl Journal {
         Ok(())
     }
 
-    fn guarded(&mut self, work: impl FnOnce(&mut Self) -> io::Result<()>) -> io::Result<()> {
+    pub(crate) fn guarded(&mut self, work: impl FnOnce(&mut Self) -> io::Result<()>) -> io::Result<()> {
         if self.has_failed {
             return Err(io::Error::other("an earlier write or sync failed"));
         }
@@ -211,6 +218,6 @@ impl Journal {
 }
 
 /// Hides the kind of an error from a sync, which may say "full" and yet must never be retried.
-fn past_retrying(error: io::Error) -> io::Error {
+pub(crate) fn past_retrying(error: io::Error) -> io::Error {
     io::Error::other(error)
 }

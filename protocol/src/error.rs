@@ -35,6 +35,9 @@ codes! {
     107 ACCESS_CHANGED "this login or some of its rights were revoked"
     108 OUT_OF_MEMORY "the broker is short of memory, and this client was holding some"
     109 STORAGE_STUCK "the broker's disk is not finishing its writes"
+    110 NO_LEADER "this node is out of touch with the majority of its cluster"
+    111 LEADER_CHANGED "the cluster's leader has changed"
+    112 NODE_BEHIND "this node's copy of the log is behind or damaged"
     200 NOT_HOLDLINE "the peer does not speak Holdline's protocol"
     201 UNSUPPORTED_VERSION "the peer speaks another version of the protocol"
     202 FRAME_TOO_LARGE "a frame is too large"
@@ -57,6 +60,8 @@ codes! {
     219 TOO_MANY_MEMBERS "the group has too many members"
     220 FORBIDDEN_FILTER "this user may not subscribe to the filter"
     221 FORBIDDEN_NAME "this user may not use the name"
+    222 CANNOT_REMOVE_NODE "the node cannot be removed"
+    223 NO_SUCH_NODE "the cluster has no such node"
     250 LOGIN_FAILED "the login failed"
     251 TOO_MANY_FAILED_LOGINS "too many logins from this address have failed"
     252 TLS_FAILED "TLS failed"
@@ -83,7 +88,7 @@ impl ErrorCode {
 
     /// Whether it refuses what a subscriber or a command asked, and not the connection itself.
     pub fn is_about_subscription(self) -> bool {
-        (Self::INVALID_FILTER.0..=Self::FORBIDDEN_NAME.0).contains(&self.0)
+        (Self::INVALID_FILTER.0..=Self::NO_SUCH_NODE.0).contains(&self.0)
     }
 
     /// This code with particulars.

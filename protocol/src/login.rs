@@ -29,6 +29,19 @@ pub struct Welcome {
     pub user: Option<String>,
     /// The largest batch that this broker takes.
     pub max_batch_bytes: u32,
+    /// Present if the broker is a node of a cluster.
+    pub cluster: Option<Nodes>,
+}
+
+/// Where a client can reach the nodes of a cluster, by the same scheme as it has come.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Nodes {
+    /// Tells this cluster from any other.
+    pub id: u64,
+    /// The URLs of the other nodes.
+    pub others: Vec<String>,
+    /// Which of them leads, if that is known.
+    pub leader: Option<u8>,
 }
 
 /// The secret by which a user logs in. It has no `Display`, and `Debug` hides it.

@@ -91,6 +91,8 @@ pub enum Command {
     Give(Name, String),
     /// Reports on the broker.
     View(View),
+    /// Takes the node with this number out of the cluster.
+    RemoveNode(u16),
 }
 
 /// One name's dead letters between two of their own `seq`s, inclusive.

@@ -53,6 +53,14 @@ impl Pipe {
         &mut self.outbound
     }
 
+    /// Queues all that has arrived on `other`.
+    pub fn take_from(&mut self, other: &mut Self) {
+        if other.has_partial_frame() {
+            self.queue().write(|open| open.extend_from_slice(&other.inbound.bytes));
+            other.inbound.bytes.clear();
+        }
+    }
+
     /// How much is queued.
     #[inline]
     pub fn unsent_bytes(&self) -> usize {

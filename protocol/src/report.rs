@@ -57,6 +57,40 @@ pub struct Status {
     pub names: Option<NameCounts>,
     /// Only for admins and monitors.
     pub broker: Option<Figures>,
+    /// The same, if the broker is a node of a cluster.
+    pub cluster: Option<Cluster>,
+}
+
+/// A cluster, as one of its nodes sees it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Cluster {
+    /// The number of the node that made this report.
+    pub node: u16,
+    /// That of the leader, if it is in touch with one.
+    pub leader: Option<u16>,
+    /// It grows with each election.
+    pub term: u64,
+    /// By number. One that is being replaced is listed twice.
+    pub nodes: Vec<Node>,
+}
+
+/// One node of a cluster.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Node {
+    /// Its `--node`.
+    pub number: u16,
+    /// Where the other nodes reach it.
+    pub address: String,
+    /// Where clients do.
+    pub urls: Vec<String>,
+    /// `leader`, `follower`, or `learner` while it has no vote.
+    pub role: String,
+    /// `ok`, `behind`, `damaged` or `unreachable`; or `unknown` to a node that has no leader.
+    pub state: String,
+    /// How many `seq`s it was behind the leader when it last reported.
+    pub behind_events: Option<u64>,
+    /// The clients that were connected to it then.
+    pub connections: Option<u64>,
 }
 
 /// Something that needs attention.
@@ -64,7 +98,7 @@ pub struct Status {
 pub struct Problem {
     /// Whether events are not being taken, or are about to be lost.
     pub critical: bool,
-    /// What it is about: `storage`, `subscription`, `worker`, `dead_letters`, `connection` or
+    /// What it is about: `storage`, `cluster`, `subscription`, `worker`, `dead_letters`, `connection` or
     /// `departure`.
     pub kind: String,
     /// The name concerned, if there is one.

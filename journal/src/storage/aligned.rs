@@ -28,7 +28,7 @@ impl AlignedBuffer {
     }
 
     /// `bytes`, and zeros up to a multiple of `block`.
-    pub(crate) fn padded(bytes: &[u8], block: usize) -> Self {
+    pub fn padded(bytes: &[u8], block: usize) -> Self {
         let mut blocks = Self::zeroed(bytes.len().next_multiple_of(block));
         blocks[..bytes.len()].copy_from_slice(bytes);
         blocks

@@ -23,6 +23,9 @@ pub use self::simulated::SimulatedDisk;
 /// The system's number for a block that cannot be read: `EIO`, or `ERROR_CRC` on Windows.
 pub(crate) const BAD_BLOCK_ERROR: i32 = if cfg!(windows) { 23 } else { 5 };
 
+/// The smallest unit that a device writes whole.
+pub(crate) const SECTOR_BYTES: usize = 512;
+
 /// One directory. Changes to its names are durable only after [`sync`](Self::sync).
 pub trait Storage: Debug + Send + Sync {
     /// Each file's name and length.

@@ -7,10 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use bytes::Bytes;
 
-use super::{AlignedBuffer, File, Storage, read_range, write_range};
-
-/// The unit that lands or is lost. It is small, so that small groups tear too.
-const SECTOR_BYTES: usize = 512;
+use super::{AlignedBuffer, File, SECTOR_BYTES, Storage, read_range, write_range};
 
 /// A seeded, faulty directory. Clones share it.
 #[derive(Clone, Debug)]
@@ -139,7 +136,11 @@ impl SimulatedDisk {
         }
         // Drawn for each file, since the order of names depends on their random salts.
         let fates = Vec::from_iter(inodes.iter().map(|_| (random.bool(), random.bool())));
-        durable_names.retain(|name, inode| names.contains_key(name) || fates[*inode].0);
+        // A rename is one step, so its old name stays unless the new one lands.
+        let is_renamed_in_vain = |inode: usize| !fates[inode].1 && names.values().any(|one| *one == inode);
+        durable_names.retain(|name, inode| {
+            names.contains_key(name) || fates[*inode].0 || is_renamed_in_vain(*inode)
+        });
         durable_names
             .extend(std::mem::take(names).into_iter().filter(|(_, inode)| fates[*inode].1));
         names.clone_from(durable_names);
