@@ -15,7 +15,7 @@ use crate::limits::{
 };
 use crate::listener::Kind;
 use crate::log::Usage;
-use crate::{Access, Error};
+use crate::{Access, Cluster, Error};
 
 const MIB: u64 = 1024 * 1024;
 const DAY: Duration = Duration::from_secs(24 * 3600);
@@ -33,6 +33,8 @@ pub struct Config {
     pub(crate) clock: fn() -> SystemTime,
     pub(crate) access: Access,
     pub(crate) limits: Limits,
+    pub(crate) cluster: Option<Cluster>,
+    pub(crate) leaves_cluster: bool,
     is_insecure: bool,
 }
 
@@ -59,6 +61,8 @@ impl Config {
             clock: SystemTime::now,
             access: Access::default(),
             limits: Limits::default(),
+            cluster: None,
+            leaves_cluster: false,
             is_insecure: false,
         }
     }
@@ -116,6 +120,17 @@ impl Config {
         self.limits.set(name, value).map(|()| self)
     }
 
+    /// Runs as one node of a cluster. Give every node the same other settings.
+    pub fn cluster(self, cluster: Cluster) -> Self {
+        Self { cluster: Some(cluster), ..self }
+    }
+
+    /// Makes a node's log a single broker's, when the rest of its cluster is gone for good. It may
+    /// lack the newest events.
+    pub fn leave_cluster(self) -> Self {
+        Self { cluster: None, leaves_cluster: true, ..self }
+    }
+
     /// Allows listening beyond this machine without TLS, or without users.
     pub fn insecure(self) -> Self {
         Self { is_insecure: true, ..self }
@@ -132,14 +147,15 @@ impl Config {
                 Kind::of(&address).await.map_err(|error| Error::Listen(address.clone(), error))?;
             self.check_listener(address, kind)?;
         }
-        self.check_size()
+        self.check_storage()
     }
 
-    pub(crate) fn check_size(&self) -> Result<(), Error> {
-        if self.max_bytes < Self::MIN_BYTES {
-            Err(Error::TooLittleDisk(self.max_bytes))
-        } else {
-            Ok(())
+    pub(crate) fn check_storage(&self) -> Result<(), Error> {
+        match &self.cluster {
+            _ if self.max_bytes < Self::MIN_BYTES => Err(Error::TooLittleDisk(self.max_bytes)),
+            Some(_) if matches!(self.place, Place::Memory) => Err(Error::ClusterInMemory),
+            Some(cluster) if !self.is_insecure => cluster.check(self.access.users.is_some()),
+            _ => Ok(()),
         }
     }
 

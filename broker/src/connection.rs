@@ -5,9 +5,10 @@ use std::sync::Arc;
 use holdline_protocol::error::ErrorCode;
 use holdline_protocol::link::Transport;
 use holdline_protocol::meter::Meter;
-use holdline_transport::tls;
+use holdline_transport::tls::{self, Chain};
 use tracing::debug;
 
+use crate::cluster::relay::{Origin, Speech};
 use crate::context::Context;
 use crate::door::Guest;
 use crate::listener::Arrival;
@@ -16,14 +17,22 @@ use crate::{http, mqtt, session};
 pub async fn run(arrival: Arrival, mut guest: Guest, context: Arc<Context>) {
     let (mut transport, meter) = Meter::attach(arrival.transport);
     meter.allow(guest.door.limits.login_size);
+    let (scheme, (speech, mut chain)) =
+        (arrival.kind.scheme, arrival.relayed.map(|one| *one).unzip());
     // Each stage is boxed, so that an idle connection carries room only for its own.
-    if arrival.kind.scheme.is_tls {
+    if let Some(chain) = chain.take_if(|chain| !chain.is_empty()) {
+        let settings = guest.door.directory().tls.clone().filter(|tls| tls.trusts(&chain));
+        settings.into_iter().for_each(|settings| guest.show(chain.clone(), &settings));
+    } else if scheme.is_tls && speech.is_none() {
         let Some(secured) = Box::pin(secure(transport, &mut guest, &context)).await else { return };
-        transport = secured;
+        (transport, chain) = secured;
     }
-    let (guest, scheme) = (Arc::new(guest), arrival.kind.scheme);
-    let mut is_mqtt = scheme.is_mqtt;
-    if scheme.is_web {
+    guest.scheme = scheme;
+    guest.origin =
+        context.follower().map(|_| Origin::new(arrival.peer, arrival.kind, chain.as_ref()).into());
+    let guest = Arc::new(guest);
+    let mut is_mqtt = speech.map_or(scheme.is_mqtt, |speech| speech == Speech::Mqtt);
+    if speech.map_or(scheme.is_web, |speech| speech == Speech::Http) {
         // hyper bounds the head of a request, and can say so; and a stranger gets only one.
         meter.allow(Meter::UNLIMITED);
         let serving = http::serve(transport, guest.clone(), arrival.kind, context.clone());
@@ -50,14 +59,14 @@ async fn secure(
     transport: Box<dyn Transport>,
     guest: &mut Guest,
     context: &Context,
-) -> Option<Box<dyn Transport>> {
+) -> Option<(Box<dyn Transport>, Option<Chain>)> {
     let settings =
         guest.door.directory().tls.clone().expect("a TLS listener needs a certificate to start");
     let handshake = guest.payer.dismissal.ends(tls::accept(transport, settings.server.clone()));
     match context.closing.run_until_cancelled(handshake).await?.ok()? {
         Ok((transport, chain)) => {
-            chain.into_iter().for_each(|chain| guest.show(chain, &settings));
-            return Some(transport);
+            chain.iter().for_each(|chain| guest.show(chain.clone(), &settings));
+            return Some((transport, chain));
         }
         Err(error) if error.kind() == std::io::ErrorKind::InvalidData => {
             guest.log_closing(&ErrorCode::TLS_FAILED.because(error))

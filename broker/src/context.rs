@@ -7,6 +7,7 @@ use tokio::sync::{Semaphore, watch};
 use tokio_util::sync::CancellationToken;
 
 use crate::Config;
+use crate::cluster::Post;
 use crate::commit::{Intake, Presence};
 use crate::delivery::Feed;
 use crate::door::Door;
@@ -68,6 +69,20 @@ impl Context {
     }
 
     pub fn reason_to_stop(&self) -> ErrorCode {
-        if self.intake.has_failed() { ErrorCode::STORAGE_FAILED } else { ErrorCode::SHUTTING_DOWN }
+        match self.post() {
+            Some(post) => post.excuse(),
+            None if self.intake.has_failed() => ErrorCode::STORAGE_FAILED,
+            None => ErrorCode::SHUTTING_DOWN,
+        }
+    }
+
+    /// In a cluster.
+    pub fn post(&self) -> Option<&Post> {
+        self.intake.post.as_deref()
+    }
+
+    /// The same, if this node does not lead. Nothing may then be added to the log here.
+    pub fn follower(&self) -> Option<&Post> {
+        self.post().filter(|post| !post.leads())
     }
 }

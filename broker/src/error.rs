@@ -40,6 +40,36 @@ pub enum Error {
         "cannot open the log: {0}; check the data directory's files, permissions and free space"
     )]
     Open(io::Error),
+    /// The links between nodes would be open to strangers.
+    #[error(
+        "the links between nodes need a key, since {0}; give each node the cluster.pem that \
+         `holdline-broker init` writes, with --cluster-key, or add --insecure"
+    )]
+    NoClusterKey(&'static str),
+    /// A node cannot keep its log in memory.
+    #[error("a node of a cluster must remember its votes, and so cannot run with --memory")]
+    ClusterInMemory,
+    /// The data directory is that of the node with this number.
+    #[error("the data directory is that of node {0}; start it with --node {0}, or use another")]
+    OtherNode(u16),
+    /// The data directory is a node's, and the broker is set to run alone.
+    #[error(
+        "the data directory is that of a node in a cluster; start it with --node and --cluster, \
+         or once with --leave-cluster if the other nodes are gone for good"
+    )]
+    PartOfCluster,
+    /// Joining would replace a single broker's log.
+    #[error(
+        "this node has a log of its own, and so has another; only one node can bring its events \
+         to a cluster, and only to a new one, so move the other data directories away"
+    )]
+    LogOfItsOwn,
+    /// The cluster has let go of this node.
+    #[error(
+        "this node was removed from its cluster, or replaced; to add it again, empty its data \
+         directory"
+    )]
+    Removed,
     /// There is nothing to check or copy.
     #[error("there is no log in {0:?}; name the broker's data directory with --data")]
     NoLog(std::path::PathBuf),

@@ -23,9 +23,10 @@
 //! | `delivery` | Serves each subscriber from its position, out of memory or off the disk |
 //! | `group` | Splits one subscription among several members |
 //! | `retention` | Gives up old events, and cleans the files |
+//! | `cluster` | Keeps the log on several machines |
 //! | `statistics`, `admin` | Count all that, and show it to operators |
 //!
-//! `broker` starts and stops them, and `context` is what connections share. `config`, `limits`,
+//! `broker` and `service` start and stop them, and `context` is what connections share. `config`, `limits`,
 //! `memory`, `upkeep` and `dismissal` bound them, and `check` works on a log without them.
 //! `command` is the binary.
 
@@ -33,6 +34,7 @@ mod access;
 mod admin;
 mod broker;
 mod check;
+mod cluster;
 mod commit;
 mod config;
 mod connection;
@@ -49,6 +51,7 @@ mod log;
 mod memory;
 mod mqtt;
 mod retention;
+mod service;
 mod session;
 mod statistics;
 mod upkeep;
@@ -58,6 +61,7 @@ pub use access::{
 };
 pub use broker::Broker;
 pub use check::{Findings, back_up, check};
+pub use cluster::{Cluster, ClusterKey, InvalidCluster, NodeAddresses, NodeNetwork};
 pub use config::Config;
 pub use door::Reloader;
 pub use error::Error;

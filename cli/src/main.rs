@@ -5,7 +5,7 @@
 //! | `publish`, `message`, `lines` | `holdline pub`, its events, and splitting its input |
 //! | `subscribe`, `start`, `output` | `holdline sub`, its `--from`, and what it prints |
 //! | `work`, `program`, `process_group` | `holdline work`, and the commands that it runs |
-//! | `request`, `subscriptions`, `workers`, `dead_letters`, `outbox` | The verbs of those names |
+//! | `request`, `subscriptions`, `workers`, `dead_letters`, `nodes`, `outbox` | The verbs of those names |
 //! | `status`, `top`, `topics`, `connections`, `ping`, `bench` | Those that look at a broker |
 //! | `target`, `listing`, `table` | The options that they share, and their lists |
 //! | `patience`, `bar`, `confirm`, `interrupt` | When to give up, progress bars, when to ask, and Ctrl-C |
@@ -19,6 +19,7 @@ mod interrupt;
 mod lines;
 mod listing;
 mod message;
+mod nodes;
 mod outbox;
 mod output;
 mod patience;
@@ -97,6 +98,8 @@ enum Verb {
     DeadLetters(dead_letters::Arguments),
     /// List, create, move and delete named subscriptions
     Subscriptions(subscriptions::Arguments),
+    /// List the nodes of a cluster, or remove one
+    Nodes(nodes::Arguments),
     /// Look into an outbox, drain it, or deal with its rejected events
     Outbox(outbox::Arguments),
     /// Run the connect check once, and say which step fails
@@ -169,6 +172,7 @@ fn run(target: &Target, verb: Verb) -> anyhow::Result<()> {
         Verb::Request(arguments) => runtime.block_on(request::run(target, arguments)),
         Verb::Workers(arguments) => runtime.block_on(workers::run(target, arguments)),
         Verb::DeadLetters(arguments) => runtime.block_on(dead_letters::run(target, arguments)),
+        Verb::Nodes(arguments) => runtime.block_on(nodes::run(target, arguments)),
         Verb::Outbox(arguments) => runtime.block_on(outbox::run(target, arguments)),
         Verb::Sub(arguments) => runtime.block_on(subscribe::run(target, arguments)),
         Verb::Status(arguments) => runtime.block_on(status::run(target, arguments)),

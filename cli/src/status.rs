@@ -54,6 +54,7 @@ pub fn figures(status: &Status) -> Vec<String> {
         "broker",
         format!("version {}, up {}{user}", status.version, Roughly::millis(status.uptime_ms)),
     )];
+    lines.extend(status.cluster.iter().map(|cluster| ("cluster", crate::nodes::summary(cluster))));
     lines.extend(status.broker.iter().flat_map(whole_broker));
     lines.push(("clients", format!("{} connected", status.connections)));
     lines.extend(status.names.as_ref().map(|NameCounts { subscriptions, backlog_events, workers, dead_letters }| {

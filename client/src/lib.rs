@@ -64,7 +64,9 @@ pub use holdline_protocol::named::Subscription;
 pub use holdline_protocol::position::{Gap, GapCause, Position, Start, UnixMillis};
 pub use holdline_protocol::report;
 pub use holdline_protocol::worker::{Orders, WorkerListing, WorkerState, WorkerStatus};
-pub use manage::{DeadLetter, DeadLetters, Monitor, NewSubscription, Subscriptions, Workers};
+pub use manage::{
+    DeadLetter, DeadLetters, Monitor, NewSubscription, Nodes, Subscriptions, Workers,
+};
 pub use outbox::{Outbox, OutboxStatus, RejectedEvent};
 pub use publisher::{Message, Publisher, PublisherBuilder};
 pub use requester::{Requester, RequesterBuilder};

@@ -22,7 +22,7 @@ pub fn exists(storage: &dyn Storage) -> io::Result<bool> {
     }
 }
 
-/// Indexes and unfinished rewrites are left out, since opening removes those without a segment.
+/// Whether it is the seal or a segment.
 pub(crate) fn is_journal_file(name: &str) -> bool {
     name == crate::seal::FILE_NAME || Segment::from_file(name, 0).is_some()
 }

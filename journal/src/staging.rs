@@ -4,6 +4,7 @@ use std::io;
 use std::sync::Arc;
 
 use crate::catalog::is_journal_file;
+use crate::index;
 use crate::storage::{File, Storage};
 
 const PREFIX: &str = "incoming-";
@@ -24,7 +25,8 @@ impl Staging {
 
     /// Removes the journal that is to be replaced.
     pub fn remove_old(&self) -> io::Result<()> {
-        for (name, _) in self.0.list()?.iter().filter(|(name, _)| is_journal_file(name)) {
+        let is_old = |name: &str| is_journal_file(name.strip_suffix(index::ENDING).unwrap_or(name));
+        for (name, _) in self.0.list()?.iter().filter(|(name, _)| is_old(name)) {
             self.0.remove(name)?;
         }
         self.sync()

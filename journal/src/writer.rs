@@ -209,7 +209,10 @@ impl Journal {
         Ok(())
     }
 
-    pub(crate) fn guarded(&mut self, work: impl FnOnce(&mut Self) -> io::Result<()>) -> io::Result<()> {
+    pub(crate) fn guarded(
+        &mut self,
+        work: impl FnOnce(&mut Self) -> io::Result<()>,
+    ) -> io::Result<()> {
         if self.has_failed {
             return Err(io::Error::other("an earlier write or sync failed"));
         }

@@ -41,6 +41,16 @@ impl Scheme {
         Self { name: "mqtt", default_port: 1883, is_tls: false, is_web: false, is_mqtt: true },
         Self { name: "mqtts", default_port: 8883, is_tls: true, is_web: false, is_mqtt: true },
     ];
+
+    /// The one that a URL with this beginning has, in any case.
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|known| name.eq_ignore_ascii_case(known.name))
+    }
+
+    /// As a URL begins.
+    pub fn name(self) -> &'static str {
+        self.name
+    }
 }
 
 /// Where a broker listens.
@@ -96,9 +106,8 @@ impl Address {
                 Ok(Self::Unix(rest.into()))
             };
         }
-        let scheme = Scheme::ALL.into_iter().find(|known| scheme.eq_ignore_ascii_case(known.name));
-        let scheme =
-            scheme.ok_or("the schemes are tcp, tls, unix, ws, wss, http, https, mqtt and mqtts")?;
+        let scheme = Scheme::named(scheme)
+            .ok_or("the schemes are tcp, tls, unix, ws, wss, http, https, mqtt and mqtts")?;
         if rest.contains(MARKS_OF_A_SECRET) {
             return Err("it has a login or a query, and a token is given apart from the URL");
         }

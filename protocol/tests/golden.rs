@@ -9,7 +9,7 @@ use holdline_protocol::dead_letter::{DeadLetterCount, Rejection};
 use holdline_protocol::error::ErrorCode;
 use holdline_protocol::frame::*;
 use holdline_protocol::group::{Dealt, Ranges, Report, Returned, Share, Tries, Want};
-use holdline_protocol::login::{Hello, Welcome};
+use holdline_protocol::login::{Hello, Nodes, Welcome};
 use holdline_protocol::named::{Command, Letters, Name, Subscription};
 use holdline_protocol::position::{Epoch, Gap, GapCause, Position, Start, UnixMillis};
 use holdline_protocol::report::{Query, View};
@@ -113,6 +113,7 @@ fn client_frames() {
         (Command::RemoveFilter(name(), "a".into()), "03 01 6e 01 61"),
         (Command::Delete(name()), "04 01 6e"),
         (Command::Give(name().try_into().unwrap(), "u".into()), "0b 01 6e 01 75"),
+        (Command::RemoveNode(3), "0d 03"),
         (Command::View(View::Status), "0c 00"),
         (Command::View(View::History(7)), "0c 01 07"),
         (
@@ -129,8 +130,18 @@ fn client_frames() {
 #[test]
 fn broker_frames() {
     check(
-        BrokerFrame::Welcome(Welcome { time: 7, user: Some("u".into()), max_batch_bytes: 9 }),
-        "00 07 01 01 75 09",
+        BrokerFrame::Welcome(Welcome {
+            time: 7,
+            user: Some("u".into()),
+            max_batch_bytes: 9,
+            cluster: None,
+        }),
+        "00 07 01 01 75 09 00",
+    );
+    let cluster = Some(Nodes { id: 5, others: vec!["a".into()], leader: Some(0) });
+    check(
+        BrokerFrame::Welcome(Welcome { time: 7, user: None, max_batch_bytes: 9, cluster }),
+        "00 07 00 09 01 05 01 01 61 01 00",
     );
     check(BrokerFrame::Error(ErrorCode::TIMED_OUT.because("x")), "01 65 01 78");
     check(BrokerFrame::Registered { next: 8, was_forgotten: true }, "02 08 01");

@@ -55,7 +55,7 @@ impl Tls {
     }
 
     /// Whether a handshake with `chain` would succeed now.
-    pub(super) fn trusts(&self, chain: &Chain) -> bool {
+    pub(crate) fn trusts(&self, chain: &Chain) -> bool {
         self.client_ca.is_some()
             && self.verifier.verify_client_cert(&chain[0], &chain[1..], UnixTime::now()).is_ok()
     }

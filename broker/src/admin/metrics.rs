@@ -23,7 +23,7 @@ struct Scrape {
 
 /// Writes the plain format, which every scraper reads. There, unlike in OpenMetrics, a counter's
 /// name includes its `_total`; so each value is written as a gauge's is.
-struct Writer<'a>(DescriptorEncoder<'a>);
+pub(super) struct Writer<'a>(DescriptorEncoder<'a>);
 
 impl Admin<'_> {
     pub async fn metrics(self) -> Result<String, ProtocolError> {
@@ -50,6 +50,10 @@ impl Collector for Scrape {
         self.write_traffic(&mut writer)?;
         self.write_storage(&mut writer)?;
         self.write_clients(&mut writer)?;
+        self.survey
+            .node
+            .iter()
+            .try_for_each(|node| super::cluster::write_metrics(node, &mut writer))?;
         self.survey.names.iter().try_for_each(|names| write_names(names, &mut writer))
     }
 }
@@ -205,11 +209,11 @@ fn write_names(names: &Names, writer: &mut Writer<'_>) -> fmt::Result {
 }
 
 impl Writer<'_> {
-    fn one(&mut self, kind: MetricType, name: &str, help: &str, value: f64) -> fmt::Result {
+    pub fn one(&mut self, kind: MetricType, name: &str, help: &str, value: f64) -> fmt::Result {
         self.0.encode_descriptor(name, help, None, kind)?.encode_gauge(&value)
     }
 
-    fn family<'a, const LABELS: usize>(
+    pub fn family<'a, const LABELS: usize>(
         &mut self,
         name: &str,
         help: &str,

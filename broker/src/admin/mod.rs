@@ -8,7 +8,9 @@
 //! | `survey` | One look at everything, which does not wait for a disk that is stuck |
 //! | `status`, `problems` | That look for people, and what in it needs attention |
 //! | `metrics` | The same for Prometheus |
+//! | `cluster` | A cluster's part in all three |
 
+mod cluster;
 mod lists;
 mod metrics;
 mod problems;

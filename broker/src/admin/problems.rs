@@ -11,6 +11,7 @@ use holdline_protocol::named::{Name, Subscription};
 use holdline_protocol::report::{Client, Departure, Page, Problem, Roughly};
 use holdline_protocol::worker::WorkerListing;
 
+use super::cluster;
 use super::survey::{Names, Survey};
 
 /// Of each kind, so that a crowd of one cannot hide the others.
@@ -32,6 +33,8 @@ struct Problems {
 pub(super) fn of(survey: &Survey) -> Page<Problem> {
     let mut problems = Problems::default();
     problems.of_storage(survey);
+    let of_cluster = survey.node.iter().flat_map(cluster::problems).collect();
+    problems.add("cluster", of_cluster, |(is_critical, text)| (is_critical, None, text));
     if let Some(names) = &survey.names {
         problems.of_subscriptions(names, survey);
         problems.of_workers(names);

@@ -24,6 +24,7 @@ impl Admin<'_> {
                 workers: names.workers.len() as u64,
                 dead_letters: names.letters.iter().map(|one| one.count).sum(),
             }),
+            cluster: survey.node.as_ref().and_then(|node| node.cluster.clone()),
             broker: account.sees_all().then(|| self.figures(&survey)),
         }
     }

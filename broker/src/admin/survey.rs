@@ -6,11 +6,12 @@ use std::time::Duration;
 use holdline_protocol::dead_letter::DeadLetterCount;
 use holdline_protocol::error::ErrorCode;
 use holdline_protocol::named::Subscription;
-use holdline_protocol::report::{Connection, Departure};
+use holdline_protocol::report::{Cluster, Connection, Departure};
 use holdline_protocol::worker::WorkerListing;
 use tokio::time::sleep;
 
 use super::Admin;
+use crate::cluster::Standing;
 use crate::limits::{STUCK_AFTER, TICK};
 use crate::statistics::Vitals;
 
@@ -24,6 +25,14 @@ pub(super) struct Survey {
     pub connections: Vec<Connection>,
     pub departures: Vec<Departure>,
     pub names: Option<Names>,
+    pub node: Option<NodeSurvey>,
+}
+
+pub(super) struct NodeSurvey {
+    pub standing: Standing,
+    pub trouble: String,
+    pub is_damaged: bool,
+    pub cluster: Option<Cluster>,
 }
 
 #[derive(Default)]
@@ -36,6 +45,8 @@ pub(super) struct Names {
 impl Admin<'_> {
     pub(super) async fn survey(self) -> Survey {
         let names = async {
+            // Only the leader knows who holds them.
+            self.context.follower().map_or(Ok(()), |post| Err(post.excuse()))?;
             let (subscriptions, workers, letters) =
                 tokio::try_join!(self.subscriptions(), self.workers(), self.count_letters())?;
             Ok::<_, ErrorCode>(Names { subscriptions, workers, letters })
@@ -51,6 +62,12 @@ impl Admin<'_> {
             connections,
             departures: self.context.door.departures(&self.caller.account),
             names: names.ok(),
+            node: self.context.post().map(|post| NodeSurvey {
+                standing: post.standing(),
+                trouble: post.trouble(),
+                is_damaged: post.is_damaged(),
+                cluster: self.caller.account.sees_all().then(|| post.report()),
+            }),
         }
     }
 
@@ -64,7 +81,7 @@ impl Admin<'_> {
                 sleep(TICK).await;
             }
             if self.context.intake.has_failed() {
-                ErrorCode::STORAGE_FAILED
+                self.context.reason_to_stop()
             } else {
                 ErrorCode::STORAGE_STUCK
             }

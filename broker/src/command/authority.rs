@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, ensure};
-use holdline_broker::{Digest, UserName};
+use holdline_broker::{ClusterKey, Digest, UserName};
 use holdline_protocol::login::Token;
 use holdline_transport::tls::read_chain;
 use rcgen::{
@@ -120,6 +120,16 @@ pub fn parse_host(text: &str) -> anyhow::Result<String> {
         "give the name or the address that clients will dial, with no scheme or port"
     );
     Ok(host.to_ascii_lowercase())
+}
+
+/// A certificate and its key, in one text. No CA signs it, so no user's or broker's certificate can
+/// pass for a node's.
+pub fn new_cluster_key() -> anyhow::Result<String> {
+    let (name, key) = (format!("Holdline cluster {:08x}", getrandom::u32()?), KeyPair::generate()?);
+    let mut params = parameters(&name, &[ClusterKey::NAME.into()], 2 * LIFE)?;
+    params.extended_key_usages =
+        vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
+    Ok(params.self_signed(&key)?.pem() + &key.serialize_pem())
 }
 
 /// A token, and the hash to store.

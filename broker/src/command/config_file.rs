@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, anyhow};
 use bytesize::ByteSize;
 use holdline_broker::{
-    Certificate, Config, Digest, Filter, Origin, PasswordHash, Rule, User, UserName,
+    Certificate, Config, Digest, Filter, NodeAddresses, Origin, PasswordHash, Rule, User, UserName,
 };
 use holdline_protocol::address::Address;
 use serde::Deserialize;
@@ -27,6 +27,12 @@ pub struct ConfigFile {
     #[serde(deserialize_with = "optional_path")]
     pub data: Option<PathBuf>,
     pub max_disk: Option<Spanned<ByteSize>>,
+    pub node: Option<u16>,
+    pub cluster: Option<Text<NodeAddresses>>,
+    #[serde(deserialize_with = "optional_path")]
+    pub cluster_key: Option<PathBuf>,
+    pub cluster_listen: Option<String>,
+    pub advertise: Vec<String>,
     idempotency_window: Option<Text<Age>>,
     retention: Retention,
     limits: BTreeMap<String, Spanned<toml::Value>>,
@@ -114,7 +120,11 @@ impl ConfigFile {
         let tls = tls.flat_map(|files| {
             [&mut files.certificate, &mut files.key].into_iter().chain(&mut files.client_ca)
         });
-        sockets.chain(tls).chain(&mut file.data).for_each(|path| *path = directory.join(&path));
+        sockets
+            .chain(tls)
+            .chain(&mut file.data)
+            .chain(&mut file.cluster_key)
+            .for_each(|path| *path = directory.join(&path));
         Ok(file)
     }
 

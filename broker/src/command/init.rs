@@ -5,21 +5,40 @@ use std::net::IpAddr;
 use std::path::Path;
 
 use anyhow::{Context, ensure};
+use holdline_broker::NodeAddresses;
 use toml_edit::{Array, Value};
 
-use crate::authority::{Authority, new_token, parse_host};
+use crate::authority::{Authority, new_cluster_key, new_token, parse_host};
 use crate::config_file::ConfigFile;
+use crate::config_values::Text;
 use crate::files;
 use crate::settings::Flags;
 
 #[derive(clap::Args)]
 pub struct Hosts {
-    /// A name or an address that clients will dial; may be repeated
-    #[arg(long, value_name = "NAME", required = true, value_delimiter = ',', value_parser = parse_host)]
+    /// A name or an address that clients will dial; may be repeated [default: the hosts of
+    /// --cluster]
+    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = parse_host)]
     host: Vec<String>,
 }
 
-pub fn run(flags: &Flags, Hosts { host: hosts }: &Hosts) -> anyhow::Result<()> {
+impl Hosts {
+    /// All nodes of a cluster share one certificate.
+    fn with(&self, nodes: Option<&NodeAddresses>) -> anyhow::Result<Vec<String>> {
+        let mut all = self.host.clone();
+        for (_, host) in nodes.iter().flat_map(|nodes| nodes.hosts()) {
+            let host = parse_host(host)?;
+            all.extend((!all.contains(&host)).then_some(host));
+        }
+        ensure!(!all.is_empty(), "name the broker with --host NAME, or its nodes with --cluster");
+        Ok(all)
+    }
+}
+
+pub fn run(flags: &Flags, hosts: &Hosts) -> anyhow::Result<()> {
+    let nodes = flags.cluster.cluster.as_ref();
+    let hosts = &hosts.with(nodes)?;
+    let cluster = nodes.map(|nodes| format!("cluster = \"{nodes}\"\n")).unwrap_or_default();
     let is_loopback = |host: &String| {
         host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
     };
@@ -38,7 +57,13 @@ pub fn run(flags: &Flags, Hosts { host: hosts }: &Hosts) -> anyhow::Result<()> {
     let data = Value::from(data.to_str().context("the data directory's name is not UTF-8")?);
     let (config, text) = (
         flags.config_path(),
-        format!(include_str!("first_config.toml"), listen = listen, data = data, hash = hash),
+        format!(
+            include_str!("first_config.toml"),
+            listen = listen,
+            data = data,
+            hash = hash,
+            cluster = cluster
+        ),
     );
     ConfigFile::parse(config, text.clone())?;
 
@@ -49,6 +74,7 @@ pub fn run(flags: &Flags, Hosts { host: hosts }: &Hosts) -> anyhow::Result<()> {
         (beside("ca.key"), ca.key),
         (beside("broker.pem"), broker.certificate),
         (beside("broker.key"), broker.key),
+        (beside("cluster.pem"), new_cluster_key()?),
         (beside("admin.token"), token),
         (config.to_owned(), text),
     ];
@@ -69,10 +95,21 @@ pub fn run(flags: &Flags, Hosts { host: hosts }: &Hosts) -> anyhow::Result<()> {
 
     let host = if hosts[0].contains(':') { format!("[{}]", hosts[0]) } else { hosts[0].clone() };
     let [config, ca, token] = [config, &beside("ca.pem"), &beside("admin.token")].map(quoted);
+    let start = match nodes {
+        None => format!("Start the broker:\n  holdline-broker --config {config}\n"),
+        Some(nodes) => nodes.hosts().fold(
+            "Copy those files to each machine, and start each node there:\n".into(),
+            |text, (number, host)| {
+                format!(
+                    "{text}  holdline-broker --config {config} --node {number}    # on {host}\n"
+                )
+            },
+        ),
+    };
     Ok(writeln!(
         io::stdout(),
-        "Wrote {config}, a CA, the broker's certificate, and the first user's token.\n\n\
-         Start the broker:\n  holdline-broker --config {config}\n\n\
+        "Wrote {config}, a CA, the broker's certificate, a cluster key, and the first user's token.\n\n\
+         {start}\n\
          Use it, from any machine that has these two files:\n  \
          holdline --url tls://{host} --ca {ca} --token-file {token} pub hello world\n\n\
          Add a user:\n  holdline-broker --config {config} user add NAME --publish 'orders/#' --out NAME.token"
@@ -80,7 +117,10 @@ pub fn run(flags: &Flags, Hosts { host: hosts }: &Hosts) -> anyhow::Result<()> {
 }
 
 /// Clients trust the CA, so they need nothing new.
-pub fn renew(file: &ConfigFile, Hosts { host: hosts }: &Hosts) -> anyhow::Result<()> {
+pub fn renew(flags: &Flags, hosts: &Hosts) -> anyhow::Result<()> {
+    let file = flags.read_config()?;
+    let nodes = flags.cluster.cluster.as_ref().or(file.cluster.as_ref().map(|Text(nodes)| nodes));
+    let hosts = &hosts.with(nodes)?;
     let tls = file
         .tls
         .as_ref()

@@ -14,9 +14,14 @@ pub enum Format {
 
 pub fn start(format: Format) {
     let filter = EnvFilter::builder().with_default_directive(LevelFilter::INFO.into());
+    let mut filter = filter.from_env_lossy();
+    // It logs each failed attempt to reach a node as an error. The broker says what matters, once.
+    if !filter.to_string().contains("openraft") {
+        filter = filter.add_directive("openraft=off".parse().expect("it is a directive"));
+    }
     let wants_colour = std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
     let logs = tracing_subscriber::fmt()
-        .with_env_filter(filter.from_env_lossy())
+        .with_env_filter(filter)
         .with_writer(io::stderr)
         .with_target(false)
         .log_internal_errors(false);

@@ -2,13 +2,14 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `settings`, `config_file`, `config_values` | The flags, the environment and the file |
+//! | `settings`, `cluster`, `config_file`, `config_values` | The flags, the environment and the file |
 //! | `serve`, `logging` | Running the broker, its signals, and its own log |
 //! | `verify` | The commands that read a log |
 //! | `init`, `users` | The commands that write a config |
 //! | `authority`, `files` | The secrets that they make, and writing them |
 
 mod authority;
+mod cluster;
 mod config_file;
 mod config_values;
 mod files;
@@ -45,6 +46,7 @@ and certificates. The dashboard is at / on the HTTP listener.
 Examples:
   holdline-broker
   holdline-broker --data /var/lib/holdline --max-disk 50GiB
+  holdline-broker --node 1 --cluster 1=10.0.0.1:7422,2=10.0.0.2:7422,3=10.0.0.3:7422
   holdline-broker init --host broker.example.com
   holdline-broker user add billing --subscribe 'orders/#' --out billing.token
   holdline-broker backup /backups/monday
@@ -72,7 +74,8 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Task {
-    /// Write a secured config, with a CA, the broker's certificate and a first user's token
+    /// Write a secured config, with a CA, the broker's certificate, a first user's token and a
+    /// cluster key
     Init(init::Hosts),
     /// Add a user, give one a new login, or remove one
     #[command(subcommand)]
@@ -136,7 +139,7 @@ async fn run(Arguments { mut flags, task, .. }: Arguments) -> anyhow::Result<()>
         }
         Some(Task::Init(hosts)) => init::run(&flags, &hosts),
         Some(Task::User(action)) => users::run(flags.config_path(), action),
-        Some(Task::Renew(hosts)) => init::renew(&flags.read_config()?, &hosts),
+        Some(Task::Renew(hosts)) => init::renew(&flags, &hosts),
         Some(Task::Check(report)) => verify::check(&flags, has_config, &report).await,
         Some(Task::Backup { destination, report }) => {
             verify::back_up(&flags, &destination, &report)

@@ -8,6 +8,7 @@ use clap::builder::BoolishValueParser;
 use holdline_broker::{Access, Config, Origin, Tls};
 use holdline_protocol::address::{DEFAULT_HTTP_URL, DEFAULT_URL};
 
+use crate::cluster::ClusterFlags;
 use crate::config_file::ConfigFile;
 use crate::config_values::{Mode, Text};
 
@@ -62,6 +63,9 @@ pub struct Flags {
     /// Let retention go on after damage has suspended it
     #[arg(long)]
     resume_retention: bool,
+
+    #[command(flatten)]
+    pub cluster: ClusterFlags,
 }
 
 /// All that a start needs.
@@ -132,6 +136,7 @@ impl Flags {
             let (name, value) = pair.split_once('=').context("write a limit as NAME=VALUE")?;
             config = config.limit(name.trim(), value)?;
         }
+        config = self.cluster.apply_to(config, file)?;
         config = if self.insecure.unwrap_or(file.insecure) { config.insecure() } else { config };
         Ok(if self.resume_retention { config.resume_retention() } else { config })
     }

@@ -9,6 +9,7 @@ use tokio::sync::{Semaphore, mpsc, oneshot};
 use super::gate::Gate;
 use super::holds::{Application, HolderRequest, Holds, Notice};
 use super::letters::{self, Rejected};
+use crate::cluster::Post;
 use crate::delivery::{Feed, Stored};
 use crate::door::Door;
 use crate::log::Log;
@@ -48,6 +49,8 @@ pub struct Intake {
     pub(super) gate: Arc<Gate>,
     pub(super) feed: Arc<Feed>,
     pub statistics: Arc<Statistics>,
+    /// In a cluster.
+    pub post: Option<Arc<Post>>,
     seats: Arc<AtomicU64>,
 }
 
@@ -57,17 +60,32 @@ impl Intake {
         gate: Arc<Gate>,
         feed: Arc<Feed>,
         statistics: Arc<Statistics>,
+        post: Option<Arc<Post>>,
     ) -> (Self, mpsc::UnboundedReceiver<Request>) {
         let (requests, receiver) = mpsc::unbounded_channel();
         let room = Arc::new(Semaphore::new(room_bytes));
         (
-            Self { requests, room, room_bytes, gate, feed, statistics, seats: Arc::default() },
+            Self {
+                requests,
+                room,
+                room_bytes,
+                gate,
+                feed,
+                statistics,
+                post,
+                seats: Arc::default(),
+            },
             receiver,
         )
     }
 
+    /// Whether the committer takes no more requests.
     pub fn has_failed(&self) -> bool {
         self.requests.is_closed()
+    }
+
+    pub async fn failed(&self) {
+        self.requests.closed().await;
     }
 
     pub fn is_disk_full(&self) -> bool {
@@ -104,7 +122,10 @@ impl Intake {
             let result = work(desk);
             desk.log.after_sync(|| drop(reply.send(result)));
         });
-        async { answer.await.map_err(|_| ErrorCode::STORAGE_FAILED) }
+        let post = self.post.clone();
+        async {
+            answer.await.map_err(|_| post.map_or(ErrorCode::STORAGE_FAILED, |post| post.excuse()))
+        }
     }
 
     pub(super) fn send(&self, request: impl FnOnce(&mut Desk) + Send + 'static) {

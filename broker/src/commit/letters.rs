@@ -63,9 +63,9 @@ pub(super) fn file(desk: &mut Desk, seat: SeatId, rejected: Rejected) -> Result<
 /// They may use the room that publishers leave, but not the last of it, which acknowledgements
 /// need.
 fn fits_on_disk(desk: &Desk, letter: &Batch) -> bool {
-    let needed = (letter.bytes().len() + desk.log.journal.pending_bytes()) as u64;
+    let needed = (letter.bytes().len() + desk.log.sink.pending_bytes()) as u64;
     let needed = needed + RESERVE_BYTES.min(desk.config.segment_bytes()) / 2;
-    let storage = desk.log.journal.reader().storage();
+    let storage = desk.log.sink.reader().storage();
     !desk.gate.is_disk_full() || storage.free_bytes().is_some_and(|free| free >= needed)
 }
 

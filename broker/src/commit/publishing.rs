@@ -1,5 +1,7 @@
 //! What a publisher's request adds to the log, and what the publisher is told.
 
+use std::io;
+
 use hashbrown::HashMap;
 use holdline_journal::Listing;
 use holdline_protocol::batch::Batch;
@@ -11,6 +13,7 @@ use super::intake::Desk;
 use super::lane::Outcome;
 use crate::Config;
 use crate::access::Account;
+use crate::cluster::Group;
 use crate::delivery::{Feed, Routing, Stored};
 use crate::log::listing::listing_of;
 use crate::log::record::{Events, Record, Registration, Stamp};
@@ -46,12 +49,18 @@ impl Prepared {
     pub fn store(self, desk: &mut Desk, record: Record) {
         let stamp = record.stamp().expect("the record is for events");
         let first_seq = desk.log.append(record, Some((&self.batch, self.listing)));
-        let statistics = &desk.statistics;
-        statistics.totals.stored_events.add(self.batch.count().into());
-        statistics.totals.stored_bytes.add(self.batch.bytes().len() as u64);
-        statistics.topics.add(&self.tally, &self.batch, statistics.uptime_millis());
+        desk.statistics.note_stored(&self.batch, &self.tally);
         desk.stored.push(Stored::new(first_seq, stamp, self.batch, self.routing));
     }
+}
+
+/// Takes in what a cluster's leader has had committed.
+pub(super) fn follow(desk: &mut Desk, groups: &[Group]) -> io::Result<()> {
+    let Desk { log, feed, statistics, stored, .. } = desk;
+    log.follow(groups, |first_seq, stamp, batch| {
+        statistics.note_stored(batch, &statistics.topics.tally(batch));
+        stored.push(Stored::new(first_seq, stamp, batch.clone(), feed.route(batch)));
+    })
 }
 
 pub(super) fn register(desk: &mut Desk, register: Register, account: &Account) -> Outcome {

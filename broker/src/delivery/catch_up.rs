@@ -96,7 +96,7 @@ impl CatchUp {
         let history = &self.feed.history;
         let cursor = self.cursor.take();
         let cursor = cursor.unwrap_or_else(|| Box::new(history.reader.cursor_at(self.next_seq)));
-        let (pieces, cursor) = history.scan(cursor).await?;
+        let (pieces, cursor) = history.scan(cursor, self.feed.head()).await?;
         (self.next_seq, self.cursor) = (cursor.next_seq(), Some(cursor));
         Ok(pieces)
     }

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, MutexGuard, RwLock};
 use std::time::SystemTime;
 
 use holdline_protocol::batch::Batch;
-use holdline_protocol::position::unix_millis;
+use holdline_protocol::position::{Epoch, unix_millis};
 use holdline_protocol::topic::Filter;
 
 use super::bell::Bell;
@@ -44,7 +44,7 @@ impl Feed {
         Self {
             router: RwLock::default(),
             live: Mutex::new(live),
-            history: History::new(log.journal.reader().clone()),
+            history: History::new(log.sink.reader().clone(), log.sink.damage()),
             strain: Strain::new(),
             epochs: log.state().epochs.clone(),
             wall_clock,
@@ -58,6 +58,10 @@ impl Feed {
     /// The `seq` after the last that is durable.
     pub fn head(&self) -> u64 {
         self.live().tail.head
+    }
+
+    pub fn epoch(&self) -> Epoch {
+        self.epochs.current()
     }
 
     /// The broker's clock, in milliseconds since 1970.

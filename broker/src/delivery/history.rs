@@ -19,6 +19,7 @@ use tracing::error;
 use super::feed::Feed;
 use super::router::Routing;
 use super::stored::{Piece, Stored};
+use crate::cluster::DamageWatch;
 use crate::limits::{FETCH_BYTES, MAX_DISK_READS, SHARED_READ_BYTES};
 use crate::log::record::decode_with_batch;
 use crate::log::topic_keys::Query;
@@ -34,6 +35,7 @@ type SharedRead = Shared<BoxFuture<'static, Option<Arc<[Arc<Stored>]>>>>;
 
 pub(super) struct History {
     pub reader: Reader,
+    damage: Option<Arc<DamageWatch>>,
     turns: Arc<Semaphore>,
     /// The latest reads, oldest first. Subscribers that lag together read and route a batch once.
     shared: Mutex<VecDeque<(Excerpt, SharedRead)>>,
@@ -41,16 +43,21 @@ pub(super) struct History {
 }
 
 impl History {
-    pub fn new(reader: Reader) -> Self {
+    pub fn new(reader: Reader, damage: Option<Arc<DamageWatch>>) -> Self {
         let turns = Arc::new(Semaphore::new(MAX_DISK_READS));
-        Self { reader, turns, shared: Mutex::default(), tasks: TaskTracker::new() }
+        Self { reader, damage, turns, shared: Mutex::default(), tasks: TaskTracker::new() }
     }
 
-    /// The next pieces, and the cursor that stands after them. There are none only at the end of
-    /// the log.
-    pub async fn scan(&self, mut cursor: Box<Cursor>) -> io::Result<(Vec<Piece>, Box<Cursor>)> {
-        self.in_turn(|| {
-            let pieces = scan(&mut cursor)?;
+    /// The next pieces, and the cursor that stands after them. There are none only at `head`, past
+    /// which a cluster's log may not be committed.
+    pub async fn scan(
+        &self,
+        mut cursor: Box<Cursor>,
+        head: u64,
+    ) -> io::Result<(Vec<Piece>, Box<Cursor>)> {
+        let damage = self.damage.clone();
+        self.in_turn(move || {
+            let pieces = scan(&mut cursor, head, damage.as_deref())?;
             // A subscriber may now stall for days, and files are scarce.
             cursor.rest();
             Ok((pieces, cursor))
@@ -111,7 +118,8 @@ impl History {
     ) -> impl Future<Output = io::Result<(Vec<Piece>, usize)>> + use<> {
         let (reader, seqs) =
             (self.reader.clone(), Vec::from_iter(seqs.iter().copied().take(CHOSEN_PER_READ)));
-        self.in_turn(move || read_chosen(&reader, &seqs))
+        let damage = self.damage.clone();
+        self.in_turn(move || read_chosen(&reader, &seqs, damage.as_deref()))
     }
 
     /// In a task of its own, since a subscriber that stalls must not hold a turn.
@@ -135,10 +143,21 @@ impl History {
     }
 }
 
-fn scan(cursor: &mut Cursor) -> io::Result<Vec<Piece>> {
+/// In a cluster, damage is no gap while another node has the events.
+fn read(cursor: &mut Cursor, damage: Option<&DamageWatch>) -> io::Result<Option<Entry>> {
+    match cursor.read()? {
+        Some(Entry::Lost(loss)) if damage.is_some_and(|watch| watch.note_loss(&loss.seqs)) => {
+            Err(io::Error::other("this node's copy is damaged"))
+        }
+        entry => Ok(entry),
+    }
+}
+
+fn scan(cursor: &mut Cursor, head: u64, watch: Option<&DamageWatch>) -> io::Result<Vec<Piece>> {
     let (mut pieces, mut bytes) = (Vec::new(), 0);
     while bytes < FETCH_BYTES
-        && let Some(entry) = cursor.read()?
+        && cursor.next_seq() < head
+        && let Some(entry) = read(cursor, watch)?
     {
         match entry {
             Entry::Record(found) if found.span > 0 => {
@@ -159,14 +178,18 @@ fn scan(cursor: &mut Cursor) -> io::Result<Vec<Piece>> {
     Ok(pieces)
 }
 
-fn read_chosen(reader: &Reader, seqs: &[u64]) -> io::Result<(Vec<Piece>, usize)> {
+fn read_chosen(
+    reader: &Reader,
+    seqs: &[u64],
+    watch: Option<&DamageWatch>,
+) -> io::Result<(Vec<Piece>, usize)> {
     let (mut pieces, mut bytes, mut rest) = (Vec::new(), 0, seqs);
     let mut cursor = reader.cursor_at(seqs[0]);
     while let Some(&next) = rest.first().filter(|_| bytes < FETCH_BYTES) {
         if next > cursor.next_seq() + NEAR_SEQS {
             cursor = reader.cursor_at(next);
         }
-        let Some(entry) = cursor.read()? else { return Ok((pieces, seqs.len())) };
+        let Some(entry) = read(&mut cursor, watch)? else { return Ok((pieces, seqs.len())) };
         let passed;
         (passed, rest) = rest.split_at(rest.partition_point(|seq| *seq < cursor.next_seq()));
         match (entry, passed) {
@@ -232,8 +255,8 @@ mod tests {
     #[tokio::test]
     async fn subscribers_that_stall_in_the_queue_keep_no_one_from_the_disk() {
         let (journal, _) = Journal::open(Arc::new(MemoryStorage::default())).unwrap();
-        let history = History::new(journal.reader().clone());
-        let scan = || Box::pin(history.scan(Box::new(history.reader.cursor_at(1))));
+        let history = History::new(journal.reader().clone(), None);
+        let scan = || Box::pin(history.scan(Box::new(history.reader.cursor_at(1)), 1));
         let all_turns = history.turns.acquire_many(MAX_DISK_READS as u32).await;
         let mut stalled = Vec::from_iter((0..MAX_DISK_READS).map(|_| scan()));
         assert!(stalled.iter_mut().all(|read| read.now_or_never().is_none()));

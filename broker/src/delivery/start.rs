@@ -11,6 +11,9 @@ use super::stored::Piece;
 use crate::commit::{Intake, Origin};
 
 pub async fn resolve(feed: &Feed, intake: &Intake, start: Start) -> Result<Origin, ProtocolError> {
+    if let Some(post) = &intake.post {
+        post.catch_up().await?;
+    }
     Ok(match start {
         Start::Now => Origin::Now,
         Start::Beginning => Origin::Beginning,
@@ -40,7 +43,7 @@ async fn seek_time(feed: &Feed, near: u64, time: u64) -> io::Result<u64> {
     let mut first = near;
     loop {
         let pieces;
-        (pieces, cursor) = feed.history.scan(cursor).await?;
+        (pieces, cursor) = feed.history.scan(cursor, feed.head()).await?;
         if pieces.is_empty() {
             return Ok(first);
         }

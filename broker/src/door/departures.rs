@@ -41,6 +41,19 @@ impl Ending {
     }
 }
 
+/// Whether the broker ends connections thus in its ordinary work.
+pub(super) fn is_routine(code: ErrorCode) -> bool {
+    matches!(
+        code,
+        ErrorCode::SHUTTING_DOWN
+            | ErrorCode::SUPERSEDED
+            | ErrorCode::SUBSCRIPTION_MOVED
+            | ErrorCode::NO_LEADER
+            | ErrorCode::LEADER_CHANGED
+            | ErrorCode::NODE_BEHIND
+    )
+}
+
 impl From<&LinkError> for Ending {
     fn from(error: &LinkError) -> Self {
         match error {
@@ -52,10 +65,7 @@ impl From<&LinkError> for Ending {
                 Self::vanished()
             }
             LinkError::Protocol(error) => match error.code {
-                ErrorCode::SHUTTING_DOWN
-                | ErrorCode::STORAGE_FAILED
-                | ErrorCode::SUPERSEDED
-                | ErrorCode::SUBSCRIPTION_MOVED => Self::SentAway,
+                code if is_routine(code) || code == ErrorCode::STORAGE_FAILED => Self::SentAway,
                 ErrorCode::TIMED_OUT => {
                     Self::Fault(format!("it fell silent, and {}", error.detail))
                 }

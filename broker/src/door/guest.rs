@@ -5,6 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures_util::FutureExt;
 use holdline_journal::storage::run_work;
+use holdline_protocol::address::Scheme;
 use holdline_protocol::error::{ErrorCode, ProtocolError};
 use holdline_protocol::frame::{Claim, Id};
 use holdline_protocol::login::Token;
@@ -12,8 +13,10 @@ use holdline_transport::tls::Chain;
 use tokio::time::{sleep, timeout};
 use tracing::{debug, info, warn};
 
+use super::departures::is_routine;
 use super::{Door, Ending, Hall, Source};
 use crate::access::{Caller, Digest, Proof, Tls};
+use crate::cluster::relay::Origin;
 use crate::limits::{FAILED_LOGIN_PAUSE, FAREWELL_TIMEOUT};
 use crate::memory::Payer;
 use crate::statistics::{Activity, Part};
@@ -23,6 +26,9 @@ pub struct Guest {
     pub door: Arc<Door>,
     pub payer: Payer,
     pub activity: Arc<Activity>,
+    pub scheme: Scheme,
+    /// Present if it may have to be passed on to a cluster's leader.
+    pub origin: Option<Box<Origin>>,
     pub(super) serial: u64,
     pub(super) source: Source,
     /// For a login without a token.
@@ -37,7 +43,8 @@ impl Guest {
         payer: Payer,
         activity: Arc<Activity>,
     ) -> Self {
-        Self { door, payer, activity, serial, source, certificate: Proof::None }
+        let (scheme, certificate) = (Scheme::TCP, Proof::None);
+        Self { door, payer, activity, scheme, origin: None, serial, source, certificate }
     }
 
     /// Notes the certificate that a handshake under `tls` has verified.
@@ -129,6 +136,11 @@ impl Guest {
         departures.depart(part.claim.map(|claim| claim.client), self.serial, client, ending);
     }
 
+    /// Its login is the leader's business, so the door here stops timing it.
+    pub fn pass_through(&self) {
+        self.door.hall().strangers.remove(self.serial);
+    }
+
     pub fn has_logged_in(&self) -> bool {
         self.door.hall().logins.contains_key(&self.serial)
     }
@@ -145,9 +157,7 @@ impl Guest {
 
     pub fn log_closing(&self, error: &ProtocolError) {
         match error.code {
-            ErrorCode::SHUTTING_DOWN | ErrorCode::SUPERSEDED | ErrorCode::SUBSCRIPTION_MOVED => {
-                debug!("closing: {error}")
-            }
+            code if is_routine(code) => debug!("closing: {error}"),
             _ if !self.may_complain() => debug!("closing: {error}"),
             ErrorCode::TIMED_OUT | ErrorCode::ACCESS_CHANGED => info!("closing: {error}"),
             _ => warn!("closing: {error}"),

@@ -34,7 +34,7 @@ use self::strangers::Strangers;
 use crate::Error;
 use crate::access::{Access, Account, Directory, Proof};
 use crate::dismissal::Dismissal;
-use crate::limits::{Limits, max_sockets};
+use crate::limits::Limits;
 use crate::memory::Memory;
 use crate::statistics::{Activity, Totals};
 
@@ -77,7 +77,7 @@ struct Login {
 pub struct Reloader(pub(crate) Arc<Door>);
 
 impl Door {
-    pub fn new(access: Access, limits: Arc<Limits>) -> Arc<Self> {
+    pub fn new(access: Access, limits: Arc<Limits>, max_sockets: usize) -> Arc<Self> {
         let hall = Hall {
             directory: Directory::new(access, &limits, None).into(),
             arrivals: 0,
@@ -93,7 +93,7 @@ impl Door {
         }
         Arc::new(Self {
             limits,
-            max_sockets: max_sockets(),
+            max_sockets,
             has_new_users,
             memory,
             hall: hall.into(),
@@ -119,6 +119,11 @@ impl Door {
             hall.strangers.dismiss_one();
         }
         Guest::new(self.clone(), serial, source, payer, activity.into())
+    }
+
+    /// How many have logged in.
+    pub fn connections(&self) -> usize {
+        self.hall().logins.len()
     }
 
     /// The connections that have logged in and that `viewer` may see, each with its user.

@@ -9,6 +9,7 @@
 //! | `events`, `event_text`, `event_id` | Server-Sent Events, their text, and resuming them |
 //! | `admin`, `dashboard`, `health` | The routes for operators, their page, and health checks |
 //! | `refusal` | Errors as responses |
+//! | `relayed` | Passing a request on to a cluster's leader |
 
 mod admin;
 mod dashboard;
@@ -19,6 +20,7 @@ mod health;
 mod new_event;
 mod publish;
 mod refusal;
+mod relayed;
 mod request;
 mod sites;
 
@@ -83,6 +85,7 @@ struct Visit {
     id: Id,
     /// Set once it is to become a WebSocket, to whether that carries MQTT.
     upgrade: OnceLock<bool>,
+    upstream: relayed::Upstream,
 }
 
 impl Visit {
@@ -109,8 +112,14 @@ pub async fn serve(
     kind: Kind,
     context: Arc<Context>,
 ) -> Option<(Box<dyn Transport>, bool)> {
-    let visit =
-        Arc::new(Visit { guest, kind, context, id: Id::random(), upgrade: OnceLock::new() });
+    let visit = Arc::new(Visit {
+        guest,
+        kind,
+        context,
+        id: Id::random(),
+        upgrade: OnceLock::new(),
+        upstream: Default::default(),
+    });
     let Visit { guest, context, .. } = &*visit;
     let mut connection = http1::Builder::new()
         .timer(TokioTimer::new())
@@ -188,10 +197,14 @@ async fn answer(visit: Arc<Visit>, request: Request<Incoming>) -> Result<Respons
 
 async fn route(visit: &Arc<Visit>, mut request: Request<Incoming>) -> Response {
     request.extensions_mut().insert(visit.clone());
-    match visit.guest.payer.dismissal.ends(ROUTES.call(request)).await {
-        Ok(Ok(response)) => response,
-        Err(reason) => Refusal::from(reason).into_response(),
-    }
+    let answering = async {
+        match visit.context.follower().filter(|post| !relayed::is_served_here(post, &request)) {
+            Some(post) => Box::pin(relayed::pass_on(post, request)).await.into_response(),
+            None => ROUTES.call(request).await.into_response(),
+        }
+    };
+    let answered = visit.guest.payer.dismissal.ends(answering).await;
+    answered.unwrap_or_else(|reason| Refusal::from(reason).into_response())
 }
 
 /// The client logs in with its first frame, as on any other transport.

@@ -235,3 +235,18 @@ pub const ENDING_GRACE: Duration = Duration::from_secs(1);
 /// The time that an MQTT client with no keep-alive has to come back after the broker's restart,
 /// before its will is published. Others have as long as they may be silent.
 pub const RESTART_GRACE: Duration = Duration::from_secs(90);
+
+/// The nodes of a cluster. Each adds to the leader's traffic, and seven outlast the loss of three.
+pub const MAX_NODES: usize = 7;
+
+/// A node's host name, as long as DNS allows. All nodes' URLs then fit a `Welcome`.
+pub const MAX_HOST_BYTES: usize = 253;
+
+/// The connections to a node's own port that have yet to greet it: a burst of relayed clients.
+pub const MAX_NODE_HANDSHAKES: usize = 1024;
+
+/// The newest entries of a cluster's log, kept in memory. They share their bytes with the tail.
+pub const RECENT_ENTRY_BYTES: usize = TAIL_BYTES;
+
+/// How long retention spares the entries that an absent node lacks, while the log has room.
+pub const SPARE_ENTRIES_FOR: Duration = Duration::from_secs(3600);

@@ -11,12 +11,14 @@ use futures_util::stream::{self, Stream};
 use holdline_protocol::address::{Address, Endpoint, Scheme};
 use holdline_protocol::link::Transport;
 use holdline_transport::socket::tune_tcp;
+use holdline_transport::tls::Chain;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::net::{TcpListener, TcpSocket, lookup_host};
 use tokio::sync::mpsc;
 use tracing::warn;
 
 use crate::Error;
+use crate::cluster::relay::Speech;
 use crate::limits::KEEPALIVE_AFTER;
 
 /// Room for a fleet that reconnects all at once. The system may allow less.
@@ -55,6 +57,8 @@ pub(crate) struct Arrival {
     pub transport: Box<dyn Transport>,
     pub peer: Option<SocketAddr>,
     pub kind: Kind,
+    /// If another node has passed it on: what it speaks, and its certificates.
+    pub relayed: Option<Box<(Speech, Chain)>>,
 }
 
 impl Kind {
@@ -143,7 +147,9 @@ impl Listener {
             };
             let was_failing = std::mem::replace(&mut self.is_failing, accepted.is_err());
             match accepted {
-                Ok((transport, peer)) => return Some(Arrival { transport, peer, kind: self.kind }),
+                Ok((transport, peer)) => {
+                    return Some(Arrival { transport, peer, kind: self.kind, relayed: None });
+                }
                 Err(_) if was_failing => {}
                 Err(error) => warn!(%error, "cannot accept connections for now; check `ulimit -n`"),
             }

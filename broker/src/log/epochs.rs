@@ -33,8 +33,9 @@ impl Epochs {
         Epoch(now_millis.max((self.current().0 >> LOG_ID_BITS) + 1) << LOG_ID_BITS | id)
     }
 
+    /// A cluster's new leader may go on with the current one.
     pub fn begin(&mut self, epoch: Epoch, first_seq: u64) {
-        self.0.insert(epoch, first_seq);
+        self.0.entry(epoch).or_insert(first_seq);
         if self.0.len() > MAX_EPOCHS {
             self.0.pop_first();
         }

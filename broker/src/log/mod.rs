@@ -10,8 +10,10 @@ mod owners;
 mod publishers;
 pub mod record;
 pub mod replay;
+mod replicated;
 mod retained;
 pub mod sessions;
+mod sink;
 mod state;
 mod timeline;
 pub mod topic_keys;
@@ -27,11 +29,12 @@ use holdline_protocol::batch::Batch;
 use holdline_protocol::control;
 use holdline_protocol::position::unix_millis;
 use tokio::time::Instant;
-use tracing::{error, info, warn};
+use tracing::{error, warn};
 
 pub use self::epochs::Epochs;
 use self::record::Record;
 pub use self::retained::{Retained, Usage};
+pub use self::sink::Sink;
 pub use self::state::State;
 
 /// How stale the logged time may be when a record is written.
@@ -41,12 +44,15 @@ const CLOCK_STEP: Duration = Duration::from_millis(100);
 ///
 /// The state runs ahead of the disk by the pending group. That is safe because nothing learnt from
 /// it leaves the broker before the group is synced, and a failed sync stops the broker.
+/// A cluster's leader that is deposed meanwhile drops its state, and loads it again.
 pub struct Log {
-    pub journal: Journal,
+    pub sink: Sink,
     state: State,
     wall_clock: fn() -> SystemTime,
     /// A moment, and what the steady clock said then.
-    started: (Instant, u64),
+    clock_base: (Instant, u64),
+    /// What it said when this run began.
+    started_at: u64,
     after_sync: Vec<Box<dyn FnOnce() + Send>>,
     encoded: Vec<u8>,
     snapshot_bytes: u64,
@@ -67,25 +73,50 @@ impl Log {
         }
         let (mut state, lost_state) = replay::rebuild_state(journal.reader())?;
         state.is_retention_suspended |= lost_state || recovery.lost_end;
-        let wall = unix_millis(wall_clock());
-        let downtime = if state.wall == 0 { 0 } else { wall.saturating_sub(state.wall) };
-        let (epoch, steady) = (state.epochs.make_next(wall), state.steady + downtime);
-        let mut log = Self {
-            journal,
-            state,
+        let mut log = Self::new(Sink::Journal(journal), state, wall_clock);
+        log.append_snapshot();
+        log.commit_alone()?;
+        log.begin_epoch(recovery.surviving_seq);
+        log.commit_alone().map(|()| log)
+    }
+
+    fn new(sink: Sink, state: State, wall_clock: fn() -> SystemTime) -> Self {
+        Self {
+            sink,
             wall_clock,
-            started: (Instant::now(), steady),
+            clock_base: (Instant::now(), state.steady),
+            started_at: state.steady,
+            state,
             after_sync: Vec::new(),
             encoded: Vec::new(),
             snapshot_bytes: 0,
-        };
-        log.append_snapshot();
-        log.journal.commit()?;
-        log.write(Record::Started { epoch, first_seq: recovery.surviving_seq, downtime }, None);
-        log.write(Record::Clock { steady, wall }, None);
-        log.journal.commit()?;
-        info!(next_seq = log.head(), "opened the log");
-        Ok(log)
+        }
+    }
+
+    /// A single broker's journal, and a snapshot of its state.
+    pub fn into_journal(self) -> (Journal, Vec<u8>) {
+        let snapshot = self.snapshot();
+        let Sink::Journal(journal) = self.sink else { panic!("the log is a cluster's") };
+        (journal, snapshot)
+    }
+
+    /// Makes the pending group durable. `false` means that a cluster's leader was deposed before it
+    /// knew of that, and that this log must be dropped.
+    pub async fn commit(&mut self) -> io::Result<bool> {
+        match &mut self.sink {
+            Sink::Journal(journal) => journal.commit().map(|()| true),
+            Sink::Replica(replica) => Ok(replica.commit(!self.after_sync.is_empty()).await),
+        }
+    }
+
+    /// Gives a cluster's log back, for the next shift.
+    pub fn close(mut self) -> io::Result<Option<Self>> {
+        if let Sink::Replica(_) = self.sink {
+            return Ok(Some(self));
+        }
+        self.note_time(Duration::ZERO);
+        let Sink::Journal(journal) = self.sink else { return Ok(None) };
+        journal.close().map(|()| None)
     }
 
     pub fn state(&self) -> &State {
@@ -94,7 +125,7 @@ impl Log {
 
     /// The `seq` that the next event gets.
     pub fn head(&self) -> u64 {
-        self.journal.next_seq()
+        self.sink.next_seq()
     }
 
     /// The system's clock, in milliseconds since 1970.
@@ -104,12 +135,12 @@ impl Log {
 
     /// The clock of [`State::steady`].
     pub fn steady(&self) -> u64 {
-        self.started.1 + self.started.0.elapsed().as_millis() as u64
+        self.clock_base.1 + self.clock_base.0.elapsed().as_millis() as u64
     }
 
     /// What that said when this run began.
     pub fn started_at(&self) -> u64 {
-        self.started.1
+        self.started_at
     }
 
     /// About how long ago `seq` was stored, in milliseconds, if it has been.
@@ -141,7 +172,11 @@ impl Log {
         self.after_sync.push(Box::new(reply));
     }
 
+    /// Subscribers can now see all that is committed.
     pub fn release_replies(&mut self) {
+        if let Sink::Replica(replica) = &self.sink {
+            replica.note_shown();
+        }
         self.after_sync.drain(..).for_each(|reply| reply());
     }
 
@@ -159,32 +194,49 @@ impl Log {
 
     /// Whether the segment being written is due to end. Snapshots take at most a fifth of the log.
     pub fn is_segment_full(&self, segment_bytes: u64) -> bool {
-        let records = self.journal.segment_bytes().saturating_sub(self.snapshot_bytes);
+        let records = self.sink.segment_bytes().saturating_sub(self.snapshot_bytes);
         records >= segment_bytes.max(4 * self.snapshot_bytes)
     }
 
     /// Starts a new segment. Its snapshot must be committed before anything else is appended.
     pub fn roll(&mut self) -> io::Result<()> {
-        self.journal.roll()?;
+        self.sink.roll()?;
         self.append_snapshot();
         Ok(())
     }
 
-    fn write(&mut self, record: Record, batch: Option<(&Batch, Listing)>) -> u64 {
-        let (batch, listing) = batch.unzip();
-        let (span, attachment) = batch.map_or((0, &[][..]), |batch| (batch.span(), batch.bytes()));
+    fn commit_alone(&mut self) -> io::Result<()> {
+        if let Sink::Journal(journal) = &mut self.sink { journal.commit() } else { Ok(()) }
+    }
+
+    /// All below `first_seq` is accounted for.
+    fn begin_epoch(&mut self, first_seq: u64) {
+        let (wall, state) = (self.wall(), &self.state);
+        let downtime = if state.wall == 0 { 0 } else { wall.saturating_sub(state.wall) };
+        let (epoch, steady) = (state.epochs.make_next(wall), state.steady + downtime);
+        (self.clock_base, self.started_at) = ((Instant::now(), steady), steady);
+        self.write(Record::Started { epoch, first_seq, downtime }, None);
+        self.write(Record::Clock { steady, wall }, None);
+    }
+
+    fn write(&mut self, record: Record, listed: Option<(&Batch, Listing)>) -> u64 {
         self.encoded.clear();
         control::encode(&record, &mut self.encoded);
-        let listing = listing.map(|listing| listing::complete(listing, &self.encoded));
-        let seq = self.journal.append_listed(span, &[&self.encoded, attachment], listing);
+        let batch = listed.as_ref().map(|(batch, _)| *batch);
+        let seq = self.sink.append(&self.encoded, listed);
         self.state.apply(seq, record, batch);
         seq
     }
 
-    fn append_snapshot(&mut self) {
+    fn snapshot(&self) -> Vec<u8> {
         let mut encoded = Vec::new();
         control::encode(&(Record::Snapshot, &self.state), &mut encoded);
-        self.journal.append(0, &[&encoded]);
+        encoded
+    }
+
+    fn append_snapshot(&mut self) {
+        let encoded = self.snapshot();
+        self.sink.append(&encoded, None);
         self.snapshot_bytes = encoded.len() as u64;
     }
 }

@@ -1,7 +1,7 @@
 //! What the broker writes to its journal. The order of variants and fields is the disk format.
 //!
 //! ```text
-//! record = control [attachment]      a batch of events, or the state of `Snapshot`
+//! record = control [attachment]      a batch of events, the state of `Snapshot`, or a mark
 //! ```
 
 use std::io;
@@ -63,6 +63,8 @@ pub enum Record {
     },
     /// What has happened to the MQTT session of this name, in order.
     Session(Name, Vec<Step>),
+    /// An entry of a cluster's log begins. Its mark is attached.
+    Entry,
 }
 
 impl Record {
@@ -120,8 +122,11 @@ pub fn decode<T: DeserializeOwned>(bytes: &Bytes) -> io::Result<(T, Bytes)> {
 /// A stored record, with its batch if it has one.
 pub fn decode_with_batch(stored: &holdline_journal::Record) -> io::Result<(Record, Option<Batch>)> {
     let (record, attachment) = decode(&stored.bytes)?;
-    let batch = (stored.span > 0).then(|| Batch::parse(attachment));
-    Ok((record, batch.transpose().map_err(unreadable)?))
+    Ok((record, (stored.span > 0).then(|| parse_batch(attachment)).transpose()?))
+}
+
+pub fn parse_batch(attachment: Bytes) -> io::Result<Batch> {
+    Batch::parse(attachment).map_err(unreadable)
 }
 
 fn unreadable(error: impl std::fmt::Display) -> io::Error {

@@ -2,21 +2,26 @@
 
 use std::io;
 
+use bytes::Bytes;
 use holdline_journal::{Entry, Reader};
 use tracing::error;
 
 use super::record::{self, Record};
 use super::state::State;
 
+/// The state, if `record` is a snapshot. Its indexes are yet to be restored.
+pub fn snapshot_in(record: &Bytes) -> io::Result<Option<State>> {
+    match record::decode(record)? {
+        (Record::Snapshot, state) => Ok(Some(record::decode(&state)?.0)),
+        _ => Ok(None),
+    }
+}
+
 /// Takes the newest snapshot that is sound, and applies the records after it. Also says whether
 /// any that mattered were lost.
 pub fn rebuild_state(reader: &Reader) -> io::Result<(State, bool)> {
     let segments = reader.segments();
-    let (snapshot, mut cursor) =
-        reader.newest_snapshot(|first| match record::decode(&first.bytes)? {
-            (Record::Snapshot, state) => Ok(Some(record::decode::<State>(&state)?.0)),
-            _ => Ok(None),
-        })?;
+    let (snapshot, mut cursor) = reader.newest_snapshot(|first| snapshot_in(&first.bytes))?;
     // Cleaning keeps only events.
     let mut lost_state =
         snapshot.is_none() && segments.iter().any(|segment| segment.is_rewritten());

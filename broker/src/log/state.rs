@@ -82,7 +82,7 @@ impl State {
             _ => None,
         };
         match record {
-            Record::Snapshot | Record::Posted(_) => {}
+            Record::Snapshot | Record::Posted(_) | Record::Entry => {}
             Record::Started { epoch, first_seq, downtime } => {
                 self.epochs.begin(epoch, first_seq);
                 self.steady += downtime;

@@ -40,6 +40,8 @@ pub async fn serve<'a>(
 ) -> Result<(), Fault> {
     let Visit { context, guest, meter, .. } = visit;
     let (mut connect, caller) = context.unless_stopping(Box::pin(log_in(wire, guest))).await??;
+    // It has found no leader to pass the client on to.
+    context.follower().map_or(Ok(()), |post| Err(post.excuse()))?;
     meter.allow(Meter::UNLIMITED);
     wire.max_received_bytes = caller.limits.frame_size;
     let answer = agree(&mut connect, &caller.limits);

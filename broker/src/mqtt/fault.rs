@@ -47,7 +47,7 @@ impl From<ErrorCode> for Reason {
     fn from(code: ErrorCode) -> Self {
         use ErrorCode as Code;
         match code {
-            Code::SHUTTING_DOWN => Self::SHUTTING_DOWN,
+            Code::SHUTTING_DOWN | Code::NO_LEADER | Code::LEADER_CHANGED => Self::SHUTTING_DOWN,
             Code::TIMED_OUT => Self::KEEP_ALIVE_TIMEOUT,
             Code::SUPERSEDED => Self::TAKEN_OVER,
             Code::TOO_MANY_CONNECTIONS | Code::OUT_OF_MEMORY => Self::SERVER_BUSY,

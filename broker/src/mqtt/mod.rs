@@ -43,6 +43,7 @@ use std::sync::Arc;
 use holdline_protocol::codec::LinkError;
 use holdline_protocol::link::Transport;
 use holdline_protocol::meter::Meter;
+use holdline_protocol::pipe::Pipe;
 use tracing::debug;
 
 use self::connect::Visit;
@@ -50,8 +51,10 @@ use self::fault::Fault;
 pub use self::naming::user_of;
 pub use self::takeover::Takeovers;
 use self::wire::Wire;
+use crate::cluster::relay::Speech;
 use crate::context::Context;
 use crate::door::{Ending, Guest};
+use crate::upkeep::Upkeep;
 
 pub async fn run(
     transport: Box<dyn Transport>,
@@ -60,6 +63,19 @@ pub async fn run(
     guest: &Guest,
     context: &Context,
 ) {
+    if let Some(post) = context.follower()
+        && let Ok(Ok(tunnel)) =
+            guest.payer.dismissal.ends(Box::pin(post.tunnel(guest, Speech::Mqtt))).await
+    {
+        // The leader bounds what a stranger sends.
+        meter.allow(Meter::UNLIMITED);
+        let upstream = tunnel.map(|way| {
+            let (way, meter) = Meter::attach(way);
+            Pipe::new(way, meter, false)
+        });
+        let client = (Pipe::new(transport, meter, true), Upkeep::new(guest));
+        return Box::pin(post.splice(client, upstream, guest)).await;
+    }
     let (mut wire, mut turn) = (Wire::new(transport, meter.clone(), guest), None);
     let visit = Visit { context, guest, meter: &meter, transport_name };
     let ended = guest.payer.dismissal.ends(pin!(connect::serve(&mut wire, visit, &mut turn))).await;

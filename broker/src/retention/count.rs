@@ -23,7 +23,7 @@ impl Count {
     pub(super) fn next_job(log: &Log) -> Option<impl FnOnce() -> io::Result<Done> + use<>> {
         let (id, named) =
             log.state().names.iter().find(|(_, named)| !named.uncounted.is_empty())?;
-        let reader = log.journal.reader().clone();
+        let reader = log.sink.reader().clone();
         let Range { start, end } = named.uncounted;
         let starts = reader.segments().into_iter().map(|segment| segment.first_seq());
         let from = starts.filter(|first| *first < end).fold(start, u64::max);

@@ -38,6 +38,8 @@ pub enum Done {
     Swept(Arc<Segment>, Range<u64>),
     Counted(Count),
     Indexed,
+    /// The cluster still needs the segments.
+    Withheld,
 }
 
 #[derive(PartialEq)]
@@ -72,7 +74,9 @@ impl Retention {
     pub fn tick(&mut self, log: &mut Log) {
         self.is_stale = true;
         self.planner.tick();
-        if !log.state().is_retention_suspended {
+        if !log.sink.leads() {
+            // The leader decides, and each node cleans its own files.
+        } else if !log.state().is_retention_suspended {
             self.ages.give_up_old_events(log);
         } else if !std::mem::replace(&mut self.has_said_suspended, true) {
             error!(
@@ -85,7 +89,8 @@ impl Retention {
 
     /// Does the next thing that is due. Nothing may be pending in the log.
     pub fn step(&mut self, log: &mut Log) -> io::Result<Step> {
-        if log.is_segment_full(self.segment_bytes) {
+        let leads = log.sink.leads();
+        if leads && log.is_segment_full(self.segment_bytes) {
             self.is_stale = true;
             return log.roll().map(|()| Step::Appended);
         }
@@ -93,7 +98,7 @@ impl Retention {
             return Ok(Step::Idle);
         }
         let plan = if log.state().is_retention_suspended { None } else { self.planner.plan(log) };
-        match plan {
+        match plan.filter(|plan| leads || matches!(plan, Plan::Sweep(..))) {
             Some(Plan::Roll) => log.roll()?,
             Some(Plan::GiveUp { before }) => {
                 let mut horizon = log.state().horizon.clone();
@@ -101,10 +106,22 @@ impl Retention {
                 log.append(Record::Horizon(horizon), None);
             }
             Some(Plan::Sweep(inputs, seqs)) => {
-                return Ok(self.start(log, Sweep::job(log, inputs, seqs)));
+                let release =
+                    log.sink.release(&inputs[inputs.len() - 1], self.planner.is_over(log));
+                let (is_blocking, job) =
+                    (log.sink.reader().is_blocking(), Sweep::job(log, inputs, seqs));
+                let sweep = async move {
+                    if release.await {
+                        run_work(is_blocking, job).await
+                    } else {
+                        Ok(Done::Withheld)
+                    }
+                };
+                self.job = Some(sweep.boxed());
+                return Ok(Step::Idle);
             }
             None => {
-                return Ok(match Count::next_job(log) {
+                return Ok(match leads.then(|| Count::next_job(log)).flatten() {
                     Some(job) => self.start(log, job),
                     None => reindex::next_job(log).map_or(Step::Idle, |job| self.start(log, job)),
                 });
@@ -119,7 +136,7 @@ impl Retention {
         log: &Log,
         job: impl FnOnce() -> io::Result<Done> + Send + 'static,
     ) -> Step {
-        self.job = Some(run_work(log.journal.reader().is_blocking(), job).boxed());
+        self.job = Some(run_work(log.sink.reader().is_blocking(), job).boxed());
         Step::Idle
     }
 
@@ -143,7 +160,8 @@ impl Retention {
             Ok(Done::Swept(output, seqs)) => self.planner.note_swept(log, &output, seqs),
             Ok(Done::Counted(count)) => count.record(log),
             Ok(Done::Indexed) => {}
-            // The next tick tries again.
+            // The next tick tries these again.
+            Ok(Done::Withheld) => self.is_stale = false,
             Err(error) if is_full(&error) => self.is_stale = false,
             Err(error) => return Err(error),
         }

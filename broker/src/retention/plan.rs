@@ -9,6 +9,7 @@ use holdline_journal::{KEPT_SEGMENTS, Segment};
 
 use crate::Config;
 use crate::log::Log;
+use crate::log::horizon::{Cut, Horizon};
 use crate::log::record::Record;
 
 /// This many small segments in a row, as restarts leave, are merged for the sake of the directory.
@@ -48,7 +49,9 @@ pub(super) struct Planner {
     is_turn_due: bool,
     /// What the running sweep knew.
     started_with: Option<Memo>,
-    cuts_at_start: crate::log::horizon::Horizon,
+    cuts_at_start: Horizon,
+    /// A cluster's follower cannot log how far its own files are cleaned.
+    own_cuts: Vec<Cut>,
 }
 
 impl Planner {
@@ -61,6 +64,7 @@ impl Planner {
             is_turn_due: false,
             started_with: None,
             cuts_at_start: Default::default(),
+            own_cuts: Vec::new(),
         }
     }
 
@@ -68,13 +72,29 @@ impl Planner {
         (self.turn, self.is_turn_due) = (self.turn + 1, true);
     }
 
+    pub fn is_over(&self, log: &Log) -> bool {
+        log.sink.reader().bytes() > self.target_bytes
+    }
+
+    fn horizon(&mut self, log: &Log) -> Horizon {
+        let mut horizon = log.state().horizon.clone();
+        if !log.sink.leads() {
+            for cut in &mut horizon.cuts {
+                let own = self.own_cuts.iter().find(|own| own.topics == cut.topics);
+                cut.swept_before = own.map_or(cut.swept_before, |own| own.swept_before);
+            }
+            self.own_cuts.clone_from(&horizon.cuts);
+        }
+        horizon
+    }
+
     pub fn plan(&mut self, log: &Log) -> Option<Plan> {
-        let segments = log.journal.reader().segments();
-        let horizon = &log.state().horizon;
+        let segments = log.sink.segments();
+        let horizon = &self.horizon(log);
         let old = segments.len().saturating_sub(KEPT_SEGMENTS);
         let end_of = |index: usize| segments[index + 1].first_seq();
         let given_up = (0..old).take_while(|index| end_of(*index) <= horizon.all_before).count();
-        let is_over = log.journal.reader().bytes() > self.target_bytes;
+        let is_over = self.is_over(log);
         let pinned = self.pinned(log, &segments[..=given_up]);
 
         let is_worth_thinning = |index: &usize| {
@@ -129,16 +149,18 @@ impl Planner {
 
     pub fn note_swept(&mut self, log: &mut Log, output: &Segment, seqs: Range<u64>) {
         self.memos.extend(self.started_with.take().map(|memo| (output.first_index(), memo)));
-        let mut horizon = log.state().horizon.clone();
+        let mut horizon = self.horizon(log);
         // Nothing lies before the oldest segment, even if one is missing there.
-        let clean_before = horizon.all_before.max(log.journal.reader().segments()[0].first_seq());
+        let clean_before = horizon.all_before.max(log.sink.segments()[0].first_seq());
         for cut in &mut horizon.cuts {
             let then = self.cuts_at_start.cuts.iter().find(|then| then.topics == cut.topics);
             if let Some(then) = then.filter(|_| seqs.start <= cut.swept_before.max(clean_before)) {
                 cut.swept_before = cut.swept_before.max(seqs.end.min(then.before));
             }
         }
-        if horizon != log.state().horizon {
+        if !log.sink.leads() {
+            self.own_cuts = horizon.cuts;
+        } else if horizon != log.state().horizon {
             log.append(Record::Horizon(horizon), None);
         }
     }

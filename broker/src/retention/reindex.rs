@@ -11,7 +11,7 @@ use crate::log::listing::{complete, listing_of};
 use crate::log::record::decode_with_batch;
 
 pub(super) fn next_job(log: &Log) -> Option<impl FnOnce() -> io::Result<Done> + use<>> {
-    let reader = log.journal.reader().clone();
+    let reader = log.sink.reader().clone();
     let segment = reader.take_unindexed()?;
     Some(move || {
         let built = reader.build_index(&segment, |record| {

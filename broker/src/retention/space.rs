@@ -67,13 +67,13 @@ impl Space {
     }
 
     pub fn watch(&mut self, log: &Log, has_any_holder: impl FnOnce() -> bool) -> io::Result<()> {
-        let written = log.journal.written_bytes();
+        let written = log.sink.written_bytes();
         if !self.is_log_full && self.looked_at.is_some_and(|then| written < then + self.look_every)
         {
             return Ok(());
         }
         self.looked_at = Some(written);
-        let used = log.journal.reader().bytes();
+        let used = log.sink.reader().bytes();
         self.is_log_full = used >= self.wait_from_bytes;
         let block = self.is_log_full.then(|| Block {
             holder: None,
@@ -85,7 +85,7 @@ impl Space {
         self.gate.set(Cause::Log, block);
 
         self.look_every = self.segment_bytes / 4;
-        let storage = log.journal.reader().storage();
+        let storage = log.sink.reader().storage();
         let Some(free) = storage.free_bytes() else {
             self.set_device_full(false);
             return Ok(());

@@ -45,7 +45,7 @@ impl Sweep {
                 sweep.needs.push(Needs::of(named));
             }
         }
-        let reader = log.journal.reader().clone();
+        let reader = log.sink.reader().clone();
         move || {
             let output = reader.rewrite(&inputs, &sweep)?;
             debug!(

@@ -95,6 +95,7 @@ async fn carry_out(visit: Visit<'_>, command: Command) -> Result<Vec<BrokerFrame
         Command::DiscardLetters(letters) => {
             return Ok(moved(letters.clone(), admin.discard_letters(letters).await?));
         }
+        Command::RemoveNode(number) => return admin.remove_node(number).await.map(|()| Vec::new()),
         Command::View(view) => return Ok(in_pieces(&admin.view(view).await)),
     };
     Ok(intake

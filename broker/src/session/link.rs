@@ -6,6 +6,7 @@ use holdline_protocol::codec::LinkError;
 use holdline_protocol::frame::{BrokerFrame, ClientFrame};
 use holdline_protocol::link::{Pumped, Transport};
 use holdline_protocol::meter::Meter;
+use holdline_protocol::pipe::Pipe;
 
 use crate::door::Guest;
 use crate::upkeep::Upkeep;
@@ -22,6 +23,10 @@ impl Link {
     pub fn new(transport: Box<dyn Transport>, meter: Arc<Meter>, guest: &Guest) -> Self {
         let (inner, upkeep) = (Inner::layered(transport, meter), Upkeep::new(guest));
         Self { inner, upkeep, has_said_goodbye: false }
+    }
+
+    pub fn into_bytes(self) -> (Pipe, Upkeep) {
+        (self.inner.pipe, self.upkeep)
     }
 
     pub fn limit_frames(&mut self, bytes: usize) {

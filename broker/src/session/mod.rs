@@ -6,6 +6,7 @@ mod holder;
 mod link;
 mod member;
 mod publisher;
+mod relayed;
 mod subscriber;
 mod supervisor;
 
@@ -28,6 +29,7 @@ use tracing::{Span, debug};
 
 pub use self::fence::Fences;
 use self::link::Link;
+use self::relayed::Upstream;
 use crate::access::Caller;
 use crate::context::Context;
 use crate::door::{Ending, Guest};
@@ -58,7 +60,12 @@ pub async fn run(
     let dismissal = &guest.payer.dismissal;
     let ended =
         dismissal.ends(pin!(serve(&mut link, &meter, transport_name, guest, context))).await;
-    let ended = ended.unwrap_or_else(|reason| Err(reason.into()));
+    let ended = match ended.unwrap_or_else(|reason| Err(reason.into())) {
+        Ok(Some(upstream)) => {
+            return Box::pin(relayed::carry(link, *upstream, guest, context)).await;
+        }
+        ended => ended.map(drop),
+    };
     let fault = ended.as_ref().err().filter(|_| !link.has_said_goodbye);
     guest.depart(fault.map_or(Ending::Goodbye, Ending::from));
     match ended {
@@ -72,14 +79,16 @@ pub async fn run(
     }
 }
 
+/// Gives the way to a cluster's leader, if the client is for that to serve.
 async fn serve(
     link: &mut Link,
     meter: &Meter,
     transport_name: &'static str,
     guest: &Guest,
     context: &Context,
-) -> Result<(), LinkError> {
-    let (caller, dead_after, claim, label) = context.unless_stopping(log_in(link, guest)).await??;
+) -> Result<Option<Box<Upstream>>, LinkError> {
+    let (caller, hello) = context.unless_stopping(log_in(link, guest)).await??;
+    let dead_after = Duration::from_millis(hello.dead_after_millis.into());
     meter.allow(Meter::UNLIMITED);
     link.limit_frames(MAX_CONTROL_BYTES);
     let user = caller.account.user().inspect(|user| _ = Span::current().record("user", user));
@@ -87,10 +96,16 @@ async fn serve(
         time: context.feed.now(),
         user: user.map(str::to_owned),
         max_batch_bytes: (caller.limits.frame_size - PUBLISH_OVERHEAD_BYTES) as u32,
+        cluster: context.post().and_then(|post| post.nodes(guest.scheme)),
     }));
-    let claim = Claim { client: caller.account.own_id(claim.client), ..claim };
+    let claim = Claim { client: caller.account.own_id(hello.claim.client), ..hello.claim };
     let visit = Visit { context, caller: &caller, dead_after, claim };
     let first = context.unless_stopping(role_frame(link, dead_after)).await??;
+    if let Some(post) = context.follower().filter(|post| !relayed::is_served_here(post, &first)) {
+        let opening = Box::pin(relayed::open(post, guest, hello, first));
+        return with_progress(link, dead_after, opening).await?.map(|one| Some(one.into()));
+    }
+    let label = { hello }.label;
     part_of(&first, visit, &label, transport_name)
         .into_iter()
         .for_each(|part| guest.take_part(part));
@@ -111,6 +126,7 @@ async fn serve(
         }
         _ => Err(out_of_turn("Register, Subscribe, Supervise or Manage")),
     }
+    .map(|()| None)
 }
 
 /// How the connection is listed, by the frame that gives it its role. A command's is not.
@@ -143,18 +159,13 @@ fn part_of(
     }
 }
 
-/// Also gives the client's `dead_after`, claim and label.
-async fn log_in(
-    link: &mut Link,
-    guest: &Guest,
-) -> Result<(Caller, Duration, Claim, String), LinkError> {
+async fn log_in(link: &mut Link, guest: &Guest) -> Result<(Caller, Hello), LinkError> {
     // The door times strangers, but an HTTP request may have logged this connection in before.
     let hello = timeout(guest.door.limits.login_timeout, link.receive_first()).await;
-    let ClientFrame::Hello(Hello { dead_after_millis, token, claim, label }) =
-        hello.map_err(|_| unfinished_handshake())??
-    else {
+    let ClientFrame::Hello(hello) = hello.map_err(|_| unfinished_handshake())?? else {
         return Err(out_of_turn("Hello"));
     };
+    let Hello { dead_after_millis, ref token, ref label, .. } = hello;
     if !(MIN_DEAD_AFTER_MILLIS..=MAX_DEAD_AFTER_MILLIS).contains(&dead_after_millis) {
         let detail = format_args!("dead_after of {dead_after_millis} ms is out of range");
         return Err(ErrorCode::MALFORMED_FRAME.because(detail).into());
@@ -163,8 +174,7 @@ async fn log_in(
         let detail = format_args!("a label has 1 to {MAX_NAME_BYTES} bytes");
         return Err(ErrorCode::MALFORMED_FRAME.because(detail).into());
     }
-    let dead_after = Duration::from_millis(dead_after_millis.into());
-    Ok((guest.log_in(token.as_ref()).await?, dead_after, claim, label))
+    Ok((guest.log_in(token.as_ref()).await?, hello))
 }
 
 /// A long list of filters may take a slow link longer than `dead_after`, so its arrival is

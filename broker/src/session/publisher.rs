@@ -100,6 +100,7 @@ pub(super) async fn serve(
                 }
                 progress.restart();
             }
+            () = context.intake.failed(), if ending.is_some() => {}
             Some(()) = OptionFuture::from(queueing.as_mut()) => queueing = None,
             pumped = link.pump(listen) => {
                 if pumped? == Pumped::Heard {

@@ -16,6 +16,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
+use holdline_protocol::batch::Batch;
 use prometheus_client::metrics::histogram::Histogram;
 use tokio::time::Instant;
 
@@ -101,6 +102,12 @@ impl Statistics {
 
     pub fn uptime_millis(&self) -> u64 {
         self.started.elapsed().as_millis() as u64
+    }
+
+    pub fn note_stored(&self, batch: &Batch, tally: &Tally) {
+        self.totals.stored_events.add(batch.count().into());
+        self.totals.stored_bytes.add(batch.bytes().len() as u64);
+        self.topics.add(tally, batch, self.uptime_millis());
     }
 
     pub fn time_confirm(self: &Arc<Self>) -> ConfirmTimer {

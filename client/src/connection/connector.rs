@@ -4,12 +4,16 @@ use holdline_protocol::address::Address;
 use holdline_protocol::error::ProtocolError;
 use holdline_protocol::frame::{Claim, Delay, Id};
 use tokio::sync::watch;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 use tracing::{debug, info, warn};
 
+use super::addresses::{Addresses, Preference};
 use super::backoff::Backoff;
-use super::search::Search;
+use super::search::{STAGGER, Search};
 use super::{BrokerClock, Connection, ConnectionState, Dialer, Fault, Ping, StateWatcher, Timing};
+
+/// Enough for TCP, TLS, WebSocket and the handshake, twice over.
+const HANDSHAKE_ROUND_TRIPS: u32 = 8;
 
 /// The client has stopped for good. Its state says why.
 pub(crate) struct Stopped;
@@ -21,8 +25,8 @@ pub(crate) enum Role {
 }
 
 pub(crate) struct Connector {
-    /// The one that worked last comes first.
-    addresses: Vec<Address>,
+    addresses: Addresses,
+    pub preference: Preference,
     dialer: Dialer,
     timing: Timing,
     backoff: Backoff,
@@ -42,7 +46,8 @@ impl Connector {
         let (state, mut watcher) = watch::channel(ConnectionState::Connecting);
         watcher.mark_changed();
         let connector = Self {
-            addresses,
+            addresses: Addresses::new(addresses),
+            preference: Preference::None,
             dialer,
             timing,
             backoff: Backoff::new(Instant::now()),
@@ -68,25 +73,49 @@ impl Connector {
     /// Runs the connect check once on each address, all at the same time.
     pub async fn ping(&self) -> Vec<Ping> {
         let each =
-            self.addresses.iter().map(|address| Ping::run(&self.dialer, address, self.timing));
+            self.addresses.all.iter().map(|address| Ping::run(&self.dialer, address, self.timing));
         futures_util::future::join_all(each).await
     }
 
     /// Checks until a broker answers.
     pub async fn connect(&mut self) -> Result<Connection, Stopped> {
-        let (dialer, addresses) = (self.dialer.clone(), self.addresses.clone());
+        let claim = Claim { connection: self.claim.connection + 1, ..self.claim };
+        let mut connection = loop {
+            let found = self.search(claim).await?;
+            if self.addresses.admit(&found.address, found.welcome.cluster.as_ref()) {
+                break found;
+            }
+        };
+        let nodes = connection.welcome.cluster.as_ref();
+        let better = nodes
+            .and_then(|nodes| self.addresses.learn(&connection.address, nodes, self.preference));
+        if let Some(better) = better {
+            let limit = STAGGER + HANDSHAKE_ROUND_TRIPS * connection.round_trip;
+            let tried = timeout(limit, self.try_once(better, claim)).await;
+            connection = tried.ok().flatten().unwrap_or(connection);
+        }
+        self.addresses.put_first(&connection.address);
+        self.claim = claim;
+        self.clock.iter().for_each(|clock| connection.keep_time(clock.clone()));
+        Ok(connection)
+    }
+
+    async fn try_once(&mut self, address: Address, claim: Claim) -> Option<Connection> {
+        let (addresses, now) = ([address], Instant::now());
+        let mut search = Search::new(&self.dialer, &addresses, self.timing, claim, now);
+        let found = search.advance(&mut Backoff::new(now)).await?;
+        self.addresses.admit(&found.address, found.welcome.cluster.as_ref()).then_some(found)
+    }
+
+    async fn search(&mut self, claim: Claim) -> Result<Connection, Stopped> {
+        let (dialer, addresses) = (self.dialer.clone(), self.addresses.all.clone());
         let mut first_round = Instant::now();
         if self.claim.connection > 0 {
             first_round += self.backoff.next_pause(first_round);
         }
-        let claim = Claim { connection: self.claim.connection + 1, ..self.claim };
         let mut search = Search::new(&dialer, &addresses, self.timing, claim, first_round);
         loop {
-            if let Some(mut connection) = search.advance(&mut self.backoff).await {
-                let winner = addresses.iter().position(|address| *address == connection.address);
-                self.addresses.rotate_left(winner.unwrap_or(0));
-                self.claim = claim;
-                self.clock.iter().for_each(|clock| connection.keep_time(clock.clone()));
+            if let Some(connection) = search.advance(&mut self.backoff).await {
                 return Ok(connection);
             }
             let answer_of = |address| {
@@ -134,7 +163,7 @@ impl Connector {
             self.backoff.begin_outage(Instant::now(), since.elapsed());
         } else {
             // It shook hands and then was no use, so another address gets the head start.
-            self.addresses.rotate_left(1);
+            self.addresses.all.rotate_left(1);
         }
         self.report(fault.permanent().cloned(), [(&connection.address, &fault)].into_iter())
     }

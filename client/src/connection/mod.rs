@@ -1,5 +1,6 @@
 //! Getting a connection, noticing that it has failed, and getting another.
 
+mod addresses;
 mod backoff;
 mod check;
 mod clock;
@@ -24,6 +25,7 @@ use holdline_protocol::login::Welcome;
 use tokio::task::coop::unconstrained;
 use tokio::time::{Instant, Sleep};
 
+pub(crate) use self::addresses::Preference;
 pub(crate) use self::clock::BrokerClock;
 pub(crate) use self::connector::{Connector, Role, Stopped};
 pub use self::credentials::Credentials;

@@ -14,7 +14,7 @@ use super::backoff::Backoff;
 use super::{Connection, Dialer, Fault, MAX_PATIENCE, Timing, check};
 
 /// The head start of each dial over the next, as RFC 8305 advises.
-const STAGGER: Duration = Duration::from_millis(250);
+pub(super) const STAGGER: Duration = Duration::from_millis(250);
 
 /// Something to try: resolving an address, or dialling one of its sockets.
 #[derive(Clone, Copy, PartialEq)]

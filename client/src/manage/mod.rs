@@ -2,6 +2,7 @@
 
 mod dead_letters;
 mod monitor;
+mod nodes;
 mod subscriptions;
 mod workers;
 
@@ -12,6 +13,7 @@ use holdline_protocol::topic::Filter;
 
 pub use self::dead_letters::{DeadLetter, DeadLetters};
 pub use self::monitor::Monitor;
+pub use self::nodes::Nodes;
 pub use self::subscriptions::{NewSubscription, Subscriptions};
 pub use self::workers::Workers;
 use crate::connection::{Connection, Fault};
@@ -48,6 +50,7 @@ impl<Role> Builder<Role> {
 fn gone_error(command: &Command) -> Option<ErrorCode> {
     match command {
         Command::Delete(_) => Some(ErrorCode::NO_SUCH_SUBSCRIPTION),
+        Command::RemoveNode(_) => Some(ErrorCode::NO_SUCH_NODE),
         Command::Order(_, holdline_protocol::worker::Order::Forget) => {
             Some(ErrorCode::NO_SUCH_WORKER)
         }

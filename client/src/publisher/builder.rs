@@ -12,6 +12,7 @@ use super::driver::Driver;
 use super::shared::{Locked, Shared};
 use super::window::{Label, Window};
 use super::{Handle, Publisher};
+use crate::connection::Preference;
 use crate::deadline::Deadline;
 use crate::outbox::{self, Place, Store};
 use crate::{Builder, Error};
@@ -111,6 +112,7 @@ impl PublisherBuilder {
 
     fn start_with(self, store: Option<Store>) -> Result<Publisher, Error> {
         let (mut connector, state) = self.connector()?;
+        connector.preference = Preference::Leader;
         let PublisherSettings { buffer_bytes, clock, .. } = self.role;
         let (has_outbox, backlog) =
             (store.is_some(), store.as_ref().map_or(0, |store| store.status().events));

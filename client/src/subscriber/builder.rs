@@ -17,6 +17,7 @@ use super::member::{Ledger, Member, Membership};
 use super::returned::Returns;
 use super::wanted::Wanted;
 use crate::connection::BrokerClock;
+use crate::connection::Preference;
 use crate::deadline::Deadline;
 use crate::manage::parse_name;
 use crate::{Builder, Error};
@@ -169,6 +170,7 @@ impl SubscriberBuilder {
         }
         let clock = BrokerClock::new();
         connector.clock = (keeps_time || name.is_some()).then(|| clock.clone());
+        connector.preference = if name.is_some() { Preference::Leader } else { Preference::Spread };
         let mut filters = Filters::default();
         let credit = prefetch_bytes as i64;
         let name = name.as_deref().map(parse_name).transpose()?;

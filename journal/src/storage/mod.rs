@@ -59,7 +59,7 @@ pub trait Storage: Debug + Send + Sync {
 }
 
 /// One open file. Changes are durable only after [`sync`](Self::sync).
-pub trait File: Send {
+pub trait File: Send + Sync {
     /// Reads `length` bytes, or fewer if the file ends first.
     fn read_at(&mut self, offset: u64, length: usize) -> io::Result<Bytes>;
 

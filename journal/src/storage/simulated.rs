@@ -137,7 +137,8 @@ impl SimulatedDisk {
         // Drawn for each file, since the order of names depends on their random salts.
         let fates = Vec::from_iter(inodes.iter().map(|_| (random.bool(), random.bool())));
         // A rename is one step, so its old name stays unless the new one lands.
-        let is_renamed_in_vain = |inode: usize| !fates[inode].1 && names.values().any(|one| *one == inode);
+        let is_renamed_in_vain =
+            |inode: usize| !fates[inode].1 && names.values().any(|one| *one == inode);
         durable_names.retain(|name, inode| {
             names.contains_key(name) || fates[*inode].0 || is_renamed_in_vain(*inode)
         });

@@ -5,13 +5,10 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use fastrand::Rng;
-use futures_util::FutureExt;
-use holdline_broker::{Broker, Config, Listener};
 use holdline_client::{
     DeadLetters, Error, NewSubscription, Publisher, Start, Subscriber, Subscriptions,
 };
 use holdline_journal::storage::SimulatedDisk;
-use tokio::sync::mpsc;
 use tokio::task::{JoinHandle, LocalSet, spawn_local};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -19,11 +16,11 @@ use tokio_util::sync::CancellationToken;
 use super::actors::{self, EVENTS, World, sighting};
 use super::group::{self, GROUP};
 use super::history::{History, WITH_OUTBOX};
-use super::network::{Host, Switch};
+use super::machines::{Machines, restarted, url_of};
+use super::network::{Host, Place, Switch};
 use super::{Sabotage, clock};
 use crate::millis;
 
-const URL: &str = "tcp://broker";
 const FAULTS_FOR: Duration = Duration::from_secs(30);
 
 /// The simulated time for all to finish, once the faults are over.
@@ -46,46 +43,43 @@ struct Process {
     task: JoinHandle<()>,
 }
 
-struct Stage {
-    random: Rng,
-    world: Rc<World>,
-    switch: Arc<Mutex<Switch>>,
-    max_disk: u64,
-    disk: SimulatedDisk,
+pub(super) struct Stage {
+    pub random: Rng,
+    pub world: Rc<World>,
+    pub switch: Arc<Mutex<Switch>>,
+    pub machines: Machines,
     outbox_disk: SimulatedDisk,
-    broker: Option<JoinHandle<()>>,
     processes: Vec<Process>,
+    /// For a cluster: where its bad disks begin, its newest node, and a change of its members.
+    pub first_victim: usize,
+    pub newest: Place,
+    pub changing: Option<JoinHandle<()>>,
 }
 
-pub async fn run(seed: u64, sabotage: Sabotage) -> History {
+pub async fn run(seed: u64, nodes: Place, sabotage: Sabotage) -> History {
     let mut random = Rng::with_seed(seed);
-    let hides_publisher_ids = sabotage == Sabotage::NoDeduplication;
-    let switch = Switch {
-        random: random.fork(),
-        broker: None,
-        wires: Vec::new(),
-        most_delay_millis: 3,
-        hides_publisher_ids,
-    };
+    let switch = Switch::new(random.fork(), sabotage == Sabotage::NoDeduplication);
+    let switch = Arc::new(Mutex::new(switch));
     // Half the runs have so small a log that retention and cleaning never rest.
     let is_tight = random.bool();
+    let max_disk = if is_tight { 1 << 20 } else { 1 << 26 };
     let mut stage = Stage {
         world: Rc::default(),
-        switch: Arc::new(switch.into()),
-        max_disk: if is_tight { 1 << 20 } else { 1 << 26 },
-        disk: SimulatedDisk::new(random.u64(..)),
+        machines: Machines::new(nodes, switch.clone(), max_disk, random.fork()),
         outbox_disk: SimulatedDisk::new(random.u64(..)),
-        broker: None,
         processes: Vec::new(),
+        first_victim: random.usize(..nodes.into()),
+        newest: nodes,
+        changing: None,
+        switch,
         random,
     };
-    stage.disk.leave_free(Some(1 << 30));
     stage.outbox_disk.leave_free(Some(1 << 30));
 
     let play = async {
         stage.set_up(is_tight).await?;
         match sabotage {
-            Sabotage::NoSync => stage.disk.ignore_syncs(),
+            Sabotage::NoSync => stage.machines.all.values().for_each(|one| one.disk.ignore_syncs()),
             Sabotage::NoOutboxSync => stage.outbox_disk.ignore_syncs(),
             _ => {}
         }
@@ -107,17 +101,23 @@ pub async fn run(seed: u64, sabotage: Sabotage) -> History {
 }
 
 /// The usual one has a process id, whose length would change a run.
-const LABEL: &str = "simulated";
+pub(super) const LABEL: &str = "simulated";
 
 impl Stage {
-    fn host(&mut self, dead: CancellationToken) -> Arc<Host> {
-        Arc::new(Host { switch: self.switch.clone(), dead, dies_silently: self.random.bool() })
+    pub fn host(&mut self, dead: CancellationToken) -> Arc<Host> {
+        Arc::new(Host {
+            switch: self.switch.clone(),
+            place: 0,
+            dead,
+            dies_silently: self.random.bool(),
+        })
     }
 
     async fn set_up(&mut self, is_tight: bool) -> Result<(), Error> {
-        self.start_broker().await;
-        let subscriptions =
-            Subscriptions::new(URL).label(LABEL).network(self.host(CancellationToken::new()));
+        self.restart_what_has_stopped().await;
+        let subscriptions = Subscriptions::new(self.machines.urls())
+            .label(LABEL)
+            .network(self.host(CancellationToken::new()));
         for name in ["audit", "workers", "results", GROUP] {
             subscriptions.create(NewSubscription::new(name).filter(EVENTS)).await?;
         }
@@ -138,20 +138,9 @@ impl Stage {
             .into_iter()
             .chain(is_tight.then_some(Noise))
             .for_each(|program| self.start(program));
+        // Time for the watcher to learn the other nodes.
+        sleep(Duration::from_secs(1)).await;
         Ok(())
-    }
-
-    async fn start_broker(&mut self) {
-        let config =
-            Config::storage(Arc::new(self.disk.clone())).max_disk(self.max_disk).clock(clock);
-        let config = config.retention_rule("noise/brief".parse().unwrap(), Duration::from_secs(2));
-        // A failing or full disk may stop it from starting. The next fault's turn tries again.
-        let Ok(broker) = Broker::open(config).await else { return };
-        let (sender, connections) = mpsc::channel(64);
-        self.switch.lock().unwrap().broker = Some(sender);
-        let serving =
-            broker.serve([Listener::in_process(connections)], std::future::pending::<()>());
-        self.broker = Some(tokio::spawn(serving.map(drop)));
     }
 
     fn start(&mut self, program: Program) {
@@ -159,12 +148,18 @@ impl Stage {
         let (host, world, random) =
             (self.host(dead.clone()), self.world.clone(), self.random.fork());
         let dead_after = millis(self.random.u64(500..5000));
-        let publisher = Publisher::builder(URL)
+        let urls = if program == Program::Watcher {
+            url_of(self.machines.any())
+        } else {
+            self.machines.urls()
+        };
+        let publisher = Publisher::builder(&urls)
             .label(LABEL)
             .network(host.clone())
             .dead_after(dead_after)
             .clock(clock);
-        let subscriber = Subscriber::builder(URL).label(LABEL).network(host).dead_after(dead_after);
+        let subscriber =
+            Subscriber::builder(&urls).label(LABEL).network(host).dead_after(dead_after);
         let outbox_disk = Arc::new(self.outbox_disk.clone());
         let task = spawn_local(async move {
             let own = world.clone();
@@ -195,13 +190,8 @@ impl Stage {
         self.processes.push(Process { program, dead, task });
     }
 
-    fn restarted(random: &mut Rng, disk: &SimulatedDisk) -> SimulatedDisk {
-        if random.bool() { disk.after_power_loss() } else { disk.after_crash() }
-    }
-
-    async fn crash_broker(&mut self, disk: SimulatedDisk) {
-        self.disk = disk;
-        self.broker.take().inspect(|broker| broker.abort());
+    async fn crash_broker(&mut self, place: Place, loses_power: bool) {
+        self.machines.crash(place, loses_power);
         sleep(millis(self.random.u64(..500))).await;
     }
 
@@ -209,7 +199,7 @@ impl Stage {
         let Process { program, dead, task } = self.processes.remove(index);
         dead.cancel();
         if program == Program::Outbox {
-            self.outbox_disk = Self::restarted(&mut self.random, &self.outbox_disk);
+            self.outbox_disk = restarted(&mut self.random, &self.outbox_disk);
         }
         task.abort();
         sleep(millis(self.random.u64(..500))).await;
@@ -217,33 +207,45 @@ impl Stage {
     }
 
     async fn strike(&mut self) {
+        let is_for_cluster = self.machines.size > 1 && self.random.u8(..5) < 3;
+        let fault =
+            if is_for_cluster { self.strike_cluster().await } else { self.strike_one().await };
+        if let Some(fault) = fault {
+            tracing::info!(fault);
+            *self.world.history.borrow_mut().faults.entry(fault).or_default() += 1;
+        }
+        self.restart_what_has_stopped().await;
+    }
+
+    async fn strike_one(&mut self) -> Option<&'static str> {
+        let place = self.machines.any();
+        let disk = self.machines.all[&place].disk.clone();
         let wire =
             self.random.choice(self.switch.lock().unwrap().wires.clone()).unwrap_or_default();
-        let fault = match self.random.u8(..15) {
+        Some(match self.random.u8(..15) {
             0 => {
-                self.crash_broker(self.disk.after_crash()).await;
+                self.crash_broker(place, false).await;
                 "broker crash"
             }
             1 | 2 => {
                 // Partway through a commit or a cleaning, where a cut at a random moment seldom
                 // falls.
-                self.disk.fail_after(self.random.u64(..12));
+                disk.fail_after(self.random.u64(..12));
                 sleep(millis(self.random.u64(..300))).await;
-                self.crash_broker(self.disk.after_power_loss()).await;
+                self.crash_broker(place, true).await;
                 "power loss"
             }
             3 => {
-                self.disk.fail_after(self.random.u64(..40));
+                disk.fail_after(self.random.u64(..40));
                 "failed write or sync"
             }
             4 => {
-                let disk = if self.random.bool() { &self.disk } else { &self.outbox_disk };
+                let disk = if self.random.bool() { &disk } else { &self.outbox_disk };
                 disk.leave_free(Some(self.random.u64(..20_000)));
                 "full disk"
             }
             5 | 6 => {
-                self.disk.leave_free(Some(1 << 30));
-                self.outbox_disk.leave_free(Some(1 << 30));
+                self.disks().for_each(|disk| disk.leave_free(Some(1 << 30)));
                 self.switch.lock().unwrap().most_delay_millis =
                     [0, 3, 20, 200][self.random.usize(..4)];
                 "delay"
@@ -264,21 +266,21 @@ impl Stage {
             _ => {
                 let index = self.random.usize(..self.processes.len());
                 if self.processes[index].program == Program::Watcher {
-                    return;
+                    return None;
                 }
                 self.crash_and_restart(index).await;
                 "client crash"
             }
-        };
-        *self.world.history.borrow_mut().faults.entry(fault).or_default() += 1;
-        self.restart_what_has_stopped().await;
+        })
     }
 
-    async fn restart_what_has_stopped(&mut self) {
-        if self.broker.as_ref().is_none_or(JoinHandle::is_finished) {
-            self.disk = Self::restarted(&mut self.random, &self.disk);
-            self.start_broker().await;
-        }
+    fn disks(&self) -> impl Iterator<Item = &SimulatedDisk> {
+        self.machines.all.values().map(|machine| &machine.disk).chain([&self.outbox_disk])
+    }
+
+    pub async fn restart_what_has_stopped(&mut self) {
+        let surprises = self.machines.start_what_has_stopped().await;
+        surprises.into_iter().for_each(|error| self.world.surprise(error));
         if let Some(index) = self
             .processes
             .iter()
@@ -289,7 +291,7 @@ impl Stage {
     }
 
     async fn finish(&mut self) -> Result<(), Error> {
-        for disk in [&self.disk, &self.outbox_disk] {
+        for disk in self.disks() {
             disk.leave_free(None);
             disk.fail_after(u64::MAX);
         }
@@ -299,21 +301,28 @@ impl Stage {
         self.restart_what_has_stopped().await;
         self.world.is_ending.set(true);
         self.world.is_key_stuck.set(false);
+        if self.machines.size > 1 {
+            self.mend_cluster().await;
+        }
         for process in &mut self.processes {
             if matches!(process.program, Program::Publisher(_) | Program::Outbox | Program::Noise) {
                 (&mut process.task).await.unwrap();
             }
         }
 
-        let host = self.host(CancellationToken::new());
-        let last = Publisher::builder(URL)
+        let (host, urls) = (self.host(CancellationToken::new()), &self.machines.urls());
+        let last = Publisher::builder(urls)
             .label(LABEL)
             .network(host.clone())
             .clock(clock)
             .connect()
             .await?;
         let end = last.publish("events/even/end", [9, 4, 0, 0, 0]).await?;
-        let mut audit = Subscriber::builder(URL)
+        if self.machines.size > 1 {
+            let each = self.read_each_node(end).await?;
+            self.world.history.borrow_mut().logs_of_nodes = each;
+        }
+        let mut audit = Subscriber::builder(urls)
             .label(LABEL)
             .network(host.clone())
             .filter(EVENTS)
@@ -335,7 +344,7 @@ impl Stage {
                 break;
             }
         }
-        let oldest = Subscriber::builder(URL)
+        let oldest = Subscriber::builder(urls)
             .label(LABEL)
             .network(host.clone())
             .from(Start::Beginning)
@@ -345,7 +354,7 @@ impl Stage {
         self.world.history.borrow_mut().removed_through = oldest.seq;
 
         // Every acknowledgement reaches the broker, and none is forgotten.
-        let subscriptions = Subscriptions::new(URL).label(LABEL).network(host.clone());
+        let subscriptions = Subscriptions::new(urls).label(LABEL).network(host.clone());
         let has_backlog = async || {
             Ok::<_, Error>(subscriptions.list().await?.iter().any(|one| one.backlog_events > 0))
         };
@@ -354,13 +363,16 @@ impl Stage {
         }
         drop(audit);
         self.processes.iter().for_each(|process| process.dead.cancel());
-        self.crash_broker(self.disk.after_power_loss()).await;
-        self.start_broker().await;
+        for place in Vec::from_iter(self.machines.all.keys().copied()) {
+            self.machines.crash(place, true);
+        }
+        sleep(millis(self.random.u64(..500))).await;
+        self.machines.start_what_has_stopped().await;
         if has_backlog().await? {
             self.world.surprise("acknowledgements were forgotten");
         }
         let letters =
-            DeadLetters::new(URL).label(LABEL).network(host).list(GROUP, .., usize::MAX).await?;
+            DeadLetters::new(urls).label(LABEL).network(host).list(GROUP, .., usize::MAX).await?;
         self.world.history.borrow_mut().letters =
             letters.iter().map(|one| one.original_seq()).collect();
         Ok(())

@@ -33,6 +33,8 @@ pub struct History {
     pub(super) rejected: [u64; 3],
     /// What a subscription that was away for the whole run read at the end.
     pub(super) log: Vec<Sighting>,
+    /// The same, from each node's own files.
+    pub(super) logs_of_nodes: Vec<Vec<Sighting>>,
     /// By a subscriber with no name, which never crashed. It wants the events of even count.
     pub(super) running: Vec<Sighting>,
     pub(super) running_gaps: Vec<RangeInclusive<u64>>,
@@ -77,6 +79,8 @@ impl History {
             self.check_log()?;
         }
         require(self.surprises.is_empty(), || format!("unexpected: {:?}", self.surprises))?;
+        let stray = self.logs_of_nodes.iter().position(|own| *own != self.log);
+        require(stray.is_none(), || format!("different: the log of node {stray:?}"))?;
         self.check_running()?;
         self.check_workers()?;
         group::check(&self.attempts, &self.log, &self.letters)?;

@@ -53,7 +53,6 @@ impl Names {
         for id in Vec::from_iter(self.all.keys().copied()) {
             self.index(id);
         }
-        self.changed.extend(self.all.keys());
         self.progress_entries = self.all.values().map(Named::progress_entries).sum();
     }
 
@@ -138,6 +137,7 @@ impl Names {
     /// A holder may have been sent anything before a crash, and the broker's absence is not its
     /// own.
     pub fn note_restart(&mut self, head: u64, downtime: u64) {
+        self.changed.extend(self.all.keys());
         for named in self.all.values_mut() {
             named.idle_since += downtime;
             if named.holder.is_present {

@@ -1,0 +1,88 @@
+//! This process as a node: what lasts while it joins, follows, leads and is rebuilt.
+
+use std::sync::{Arc, Mutex, Weak};
+
+use holdline_journal::storage::Storage;
+use tokio::sync::{mpsc, watch};
+use tokio_util::sync::CancellationToken;
+use tracing::warn;
+
+use super::card::{Stage, Wallet};
+use super::link::{Holding, Presence};
+use super::member::Member;
+use super::settings::Cluster;
+use crate::door::Door;
+use crate::listener::Arrival;
+
+pub struct Site {
+    pub settings: Arc<Cluster>,
+    pub storage: Arc<dyn Storage>,
+    pub wallet: Arc<Wallet>,
+    pub door: Arc<Door>,
+    /// Where clients reach it.
+    pub urls: Vec<String>,
+    /// What it had at its start, if it had no card.
+    pub held: Holding,
+    pub standing: watch::Sender<Standing>,
+    /// For connections that other nodes pass on.
+    pub tunnels: mpsc::Sender<Arrival>,
+    pub shutdown: CancellationToken,
+    pub member: Mutex<Weak<Member>>,
+    /// Why it is adrift.
+    pub trouble: Mutex<String>,
+}
+
+/// What a node can do for clients, from least to most.
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+pub enum Standing {
+    /// It has no word from a leader with a majority, and turns them away.
+    Adrift,
+    /// Its log is behind or damaged, so it passes them all on.
+    Behind,
+    /// It serves subscribers without a name, and passes the rest on.
+    Following,
+    Leading,
+}
+
+impl Site {
+    pub fn standing(&self) -> Standing {
+        *self.standing.borrow()
+    }
+
+    /// Gives what it was before.
+    pub fn stand(&self, standing: Standing) -> Standing {
+        let mut before = standing;
+        self.standing.send_if_modified(|current| {
+            before = std::mem::replace(current, standing);
+            before != standing
+        });
+        if standing != Standing::Adrift {
+            self.trouble.lock().unwrap().clear();
+        }
+        before
+    }
+
+    /// Logs only changes, so that a long outage is a few lines.
+    pub fn note_trouble(&self, text: String) {
+        let text = text.replace(char::is_control, " ");
+        if std::mem::replace(&mut *self.trouble.lock().unwrap(), text.clone()) != text {
+            warn!("{text}");
+        }
+    }
+
+    pub fn member(&self) -> Option<Arc<Member>> {
+        self.member.lock().unwrap().upgrade().filter(|member| !member.stopped.is_cancelled())
+    }
+
+    pub fn presence(&self) -> Presence {
+        Presence {
+            number: self.settings.number,
+            holds: if self.wallet.card().stage == Stage::New {
+                self.held
+            } else {
+                Holding::Cluster
+            },
+            leader: self.member().and_then(|member| Some(member.known_leader()?.1)),
+        }
+    }
+}
