@@ -6,7 +6,7 @@
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use holdline_journal::storage::MemoryStorage;
 use openraft::Instant as _;
@@ -55,7 +55,7 @@ fn blank_log(service: &Service) -> Result<Log, Error> {
 pub async fn serve(member: &Arc<Member>, service: &mut Service) -> Result<(), Error> {
     let mut kept = None;
     while !member.leaving.is_cancelled() {
-        let Some(mut log) = load(member, kept.take(), service).await.map_err(Error::Storage)?
+        let Some(mut log) = load(member, kept.take(), service.config.clock).await.map_err(Error::Storage)?
         else {
             let post = Post::without_log(member.site.clone(), Some(member.clone()));
             service.shift(blank_log(service)?, Some(post), follow(member)).await?;
@@ -84,7 +84,7 @@ pub async fn serve(member: &Arc<Member>, service: &mut Service) -> Result<(), Er
 async fn load(
     member: &Arc<Member>,
     kept: Option<Log>,
-    service: &Service,
+    clock: fn() -> SystemTime,
 ) -> io::Result<Option<Log>> {
     if kept.is_some() {
         return Ok(kept);
@@ -92,7 +92,7 @@ async fn load(
     let mut replica = Replica::new(member.clone());
     let loading = async {
         let mut log =
-            Log::replicated(replica.try_next_committed().await?, replica, service.config.clock)?;
+            Log::replicated(replica.try_next_committed().await?, replica, clock)?;
         let ready = member.store.progress().ready();
         while log.replica_mut().applied() < ready {
             let groups = log.replica_mut().try_next_committed().await?;

@@ -68,7 +68,7 @@ pub async fn run(seed: u64, nodes: Place, sabotage: Sabotage) -> History {
         machines: Machines::new(nodes, switch.clone(), max_disk, random.fork()),
         outbox_disk: SimulatedDisk::new(random.u64(..)),
         processes: Vec::new(),
-        first_victim: random.usize(..nodes.into()),
+        first_victim: random.usize(..usize::from(nodes)),
         newest: nodes,
         changing: None,
         switch,
