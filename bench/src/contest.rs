@@ -20,8 +20,10 @@ const RUN_TIMEOUT: Duration = Duration::from_secs(900);
 pub enum Broker {
     Holdline,
     HoldlineInMemory,
+    HoldlineCluster,
     NatsCore,
     JetStream,
+    JetStreamCluster,
     RedisPubSub,
     RedisStreams,
     Mosquitto,
@@ -33,8 +35,10 @@ impl Broker {
         match self {
             Self::Holdline => "Holdline (synced)",
             Self::HoldlineInMemory => "Holdline --memory (no disk)",
+            Self::HoldlineCluster => "Holdline, 3 nodes (synced on a majority)",
             Self::NatsCore => "NATS core (no disk)",
             Self::JetStream => "NATS JetStream (not synced)",
+            Self::JetStreamCluster => "NATS JetStream, 3 replicas (not synced)",
             Self::RedisPubSub => "Redis pub/sub (no disk)",
             Self::RedisStreams => "Redis Streams (synced)",
             Self::Mosquitto => "Mosquitto QoS 0 (no disk)",
@@ -186,11 +190,16 @@ impl Bench {
             |is_in_memory| Holdline { is_in_memory, from: Start::Beginning, ..self.holdline() };
         let redis = |uses_streams| Redis { program: programs.redis_server.clone(), uses_streams };
         let nats = programs.nats_server.clone();
+        let jetstream = |is_cluster| JetStream { program: nats.clone(), is_cluster };
         match broker {
             Broker::Holdline => self.side(label, holdline(false), trial),
             Broker::HoldlineInMemory => self.side(label, holdline(true), trial),
+            Broker::HoldlineCluster => {
+                self.side(label, Holdline { is_cluster: true, ..holdline(false) }, trial)
+            }
             Broker::NatsCore => self.side(label, NatsCore(nats), trial),
-            Broker::JetStream => self.side(label, JetStream(nats), trial),
+            Broker::JetStream => self.side(label, jetstream(false), trial),
+            Broker::JetStreamCluster => self.side(label, jetstream(true), trial),
             Broker::RedisPubSub => self.side(label, redis(false), trial),
             Broker::RedisStreams => self.side(label, redis(true), trial),
             Broker::Mosquitto => {

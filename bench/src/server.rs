@@ -1,10 +1,10 @@
 //! A broker's process, and what it uses. The figures come from Linux's `/proc`.
 
-use std::fs;
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
+use std::{fs, iter, mem};
 
 use anyhow::{Context, Result, ensure};
 use rustix::fs::{Advice, fadvise};
@@ -15,12 +15,45 @@ use tokio::net::TcpStream;
 /// JetStream reads its files before it listens.
 const START_TIMEOUT: Duration = Duration::from_secs(600);
 
+/// An election takes seconds at most.
+const FORMING_TIMEOUT: Duration = Duration::from_secs(60);
+
+pub const NODES: usize = 3;
+
 /// A broker on loopback with a directory of its own. Dropping it removes both.
 pub struct Server {
     pub port: u16,
     command: Command,
     process: Child,
     directory: TempDir,
+    /// The other nodes of its cluster, which end with it. Its figures leave them out.
+    companions: Vec<Server>,
+}
+
+/// A node's place in a cluster.
+#[derive(Clone, Copy)]
+pub struct Seat {
+    pub index: usize,
+    /// The ports on which the nodes reach each other.
+    pub links: [u16; NODES],
+}
+
+/// All are held until the last is found, so that they differ.
+fn free_ports(count: usize) -> Result<Vec<u16>> {
+    let listeners = Vec::from_iter((0..count).map(|_| TcpListener::bind((Ipv4Addr::LOCALHOST, 0))));
+    listeners.into_iter().map(|listener| Ok(listener?.local_addr()?.port())).collect()
+}
+
+/// Asks until `check` succeeds, since a cluster refuses much while it forms.
+pub async fn until_formed<T>(check: impl AsyncFn() -> Result<T>) -> Result<T> {
+    let began = Instant::now();
+    loop {
+        let checked = check().await;
+        if checked.is_ok() || began.elapsed() > FORMING_TIMEOUT {
+            return checked.context("the cluster never formed");
+        }
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
 }
 
 impl Server {
@@ -29,15 +62,55 @@ impl Server {
         scratch: &Path,
         command: impl FnOnce(u16, &Path) -> Result<Command>,
     ) -> Result<Self> {
-        let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port();
+        let mut server = Self::spawn(scratch, free_ports(1)?[0], command)?;
+        server.until_listening().await?;
+        Ok(server)
+    }
+
+    /// Gives the first node, with the others as its companions.
+    pub async fn start_cluster(
+        scratch: &Path,
+        command: impl Fn(u16, &Path, Seat) -> Result<Command>,
+    ) -> Result<Self> {
+        let (ports, mut nodes) = (free_ports(2 * NODES)?, Vec::new());
+        let (ports, links) = ports.split_at(NODES);
+        for (index, port) in ports.iter().enumerate() {
+            let seat = Seat { index, links: links.try_into()? };
+            nodes.push(Self::spawn(scratch, *port, |port, path| command(port, path, seat))?);
+        }
+        for node in &mut nodes {
+            node.until_listening().await?;
+        }
+        let mut first = nodes.remove(0);
+        first.companions = nodes;
+        Ok(first)
+    }
+
+    fn spawn(
+        scratch: &Path,
+        port: u16,
+        command: impl FnOnce(u16, &Path) -> Result<Command>,
+    ) -> Result<Self> {
         let directory = TempDir::with_prefix_in("broker-", scratch)?;
         let mut command = command(port, directory.path())?;
         let process = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn();
         let process =
             process.with_context(|| format!("cannot start {command:?}; is it installed?"))?;
-        let mut server = Self { port, command, process, directory };
-        server.until_listening().await?;
-        Ok(server)
+        Ok(Self { port, command, process, directory, companions: Vec::new() })
+    }
+
+    /// Itself, and then its companions.
+    pub fn nodes(&self) -> impl Iterator<Item = &Self> {
+        iter::once(self).chain(&self.companions)
+    }
+
+    /// Changes places with the companion at `port`, if there is one.
+    pub fn give_way_to(&mut self, port: u16) {
+        let mut companions = mem::take(&mut self.companions);
+        if let Some(companion) = companions.iter_mut().find(|node| node.port == port) {
+            mem::swap(self, companion);
+        }
+        self.companions = companions;
     }
 
     pub fn stop(&mut self, signal: Signal) -> Result<()> {

@@ -2,19 +2,24 @@
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
-use holdline_client::{Builder, Publisher, Start, Subscriber};
+use holdline_client::{Builder, Monitor, Publisher, Start, Subscriber};
 
 use super::{Peer, Receiver, Sender};
-use crate::server::Server;
+use crate::server::{NODES, Seat, Server, until_formed};
+
+/// Without one, a monitor would wait for ever for a cluster that has died.
+const STATUS_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Default)]
 pub struct Holdline {
     /// Where the binaries are.
     pub directory: PathBuf,
     pub is_in_memory: bool,
+    pub is_cluster: bool,
     pub is_named: bool,
     pub has_outbox: bool,
     pub max_disk: Option<&'static str>,
@@ -42,13 +47,47 @@ impl Holdline {
     }
 
     fn client<Role>(&self, server: &Server, new: fn(String) -> Builder<Role>) -> Builder<Role> {
-        let (builder, file) =
-            (new(self.url(server.port, server.directory())), |name| server.directory().join(name));
+        let urls = Vec::from_iter(server.nodes().map(|node| self.url(node.port, node.directory())));
+        let (builder, file) = (new(urls.join(",")), |name| server.directory().join(name));
         if self.is_secured() {
             builder.ca(file("ca.pem")).token_file(file("admin.token"))
         } else {
             builder
         }
+    }
+
+    fn command(&self, port: u16, directory: &Path) -> Result<Command> {
+        let broker = || Command::new(self.directory.join("holdline-broker"));
+        if self.is_secured() {
+            let init =
+                broker().current_dir(directory).args(["init", "--host", "localhost"]).output()?;
+            ensure!(init.status.success(), "`init` failed");
+        }
+        let mut command = broker();
+        command.current_dir(directory).args(["--listen", &self.url(port, directory)]);
+        // The port tells that it has started.
+        command.args((self.scheme == Some("unix")).then(|| format!("--listen={}", url(port))));
+        command.args(self.is_in_memory.then_some("--memory"));
+        command.args(self.max_disk.iter().flat_map(|size| ["--max-disk", size]));
+        command.args(self.limit.iter().flat_map(|limit| ["--limit", limit]));
+        Ok(command)
+    }
+
+    fn node_command(&self, port: u16, directory: &Path, seat: Seat) -> Result<Command> {
+        let links =
+            (1..).zip(seat.links).map(|(number, link)| format!("{number}=127.0.0.1:{link}"));
+        let mut command = self.command(port, directory)?;
+        command.args(["--node", &(seat.index + 1).to_string()]);
+        command.args(["--cluster", &Vec::from_iter(links).join(",")]);
+        Ok(command)
+    }
+
+    async fn check_voters(&self, server: &Server) -> Result<()> {
+        let status = self.client(server, Monitor::new).timeout(STATUS_TIMEOUT).status().await?;
+        let nodes = status.cluster.context("the broker is not a node")?.nodes;
+        let voters = nodes.iter().filter(|node| node.state == "ok" && node.role != "learner");
+        ensure!(voters.count() == NODES, "not every node is a sound voter: {nodes:?}");
+        Ok(())
     }
 }
 
@@ -57,25 +96,13 @@ impl Peer for Holdline {
     type Receiver = Subscriber;
 
     async fn start(&self, scratch: &Path) -> Result<Server> {
-        Server::start(scratch, |port, directory| {
-            let broker = || Command::new(self.directory.join("holdline-broker"));
-            if self.is_secured() {
-                let init = broker()
-                    .current_dir(directory)
-                    .args(["init", "--host", "localhost"])
-                    .output()?;
-                ensure!(init.status.success(), "`init` failed");
-            }
-            let mut command = broker();
-            command.current_dir(directory).args(["--listen", &self.url(port, directory)]);
-            // The port tells that it has started.
-            command.args((self.scheme == Some("unix")).then(|| format!("--listen={}", url(port))));
-            command.args(self.is_in_memory.then_some("--memory"));
-            command.args(self.max_disk.iter().flat_map(|size| ["--max-disk", size]));
-            command.args(self.limit.iter().flat_map(|limit| ["--limit", limit]));
-            Ok(command)
-        })
-        .await
+        if !self.is_cluster {
+            return Server::start(scratch, |port, path| self.command(port, path)).await;
+        }
+        let command = |port, path: &Path, seat| self.node_command(port, path, seat);
+        let server = Server::start_cluster(scratch, command).await?;
+        until_formed(async || self.check_voters(&server).await).await?;
+        Ok(server)
     }
 
     async fn sender(&self, server: &Server, topics: &[String]) -> Result<Self::Sender> {

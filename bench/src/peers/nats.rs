@@ -16,16 +16,13 @@ use crate::server::Server;
 
 pub struct NatsCore(pub PathBuf);
 
-pub(super) async fn start(program: &Path, scratch: &Path, more: &str) -> Result<Server> {
-    Server::start(scratch, |port, directory| {
-        let settings =
-            format!("listen: 127.0.0.1:{port}\nmax_pending: 2GB\nwrite_deadline: \"60s\"\n{more}");
-        std::fs::write(directory.join("nats.conf"), settings)?;
-        let mut command = Command::new(program);
-        command.current_dir(directory).args(["--config", "nats.conf"]);
-        Ok(command)
-    })
-    .await
+pub(super) fn command(program: &Path, port: u16, directory: &Path, more: &str) -> Result<Command> {
+    let settings =
+        format!("listen: 127.0.0.1:{port}\nmax_pending: 2GB\nwrite_deadline: \"60s\"\n{more}");
+    std::fs::write(directory.join("nats.conf"), settings)?;
+    let mut command = Command::new(program);
+    command.current_dir(directory).args(["--config", "nats.conf"]);
+    Ok(command)
 }
 
 pub async fn connect(server: &Server) -> Result<Client> {
@@ -55,7 +52,7 @@ impl Peer for NatsCore {
     type Receiver = Subscriber;
 
     async fn start(&self, scratch: &Path) -> Result<Server> {
-        start(&self.0, scratch, "").await
+        Server::start(scratch, |port, path| command(&self.0, port, path, "")).await
     }
 
     async fn sender(&self, server: &Server, topics: &[String]) -> Result<Self::Sender> {

@@ -1,5 +1,6 @@
 //! Every row of the report, with its target. Payloads are 128 bytes unless a row says otherwise.
 
+mod cluster;
 mod itself;
 mod mqtt;
 
@@ -47,6 +48,7 @@ pub async fn run(bench: &Bench) -> Result<()> {
     workers(bench).await?;
     requests(bench).await?;
     mqtt::run(bench).await?;
+    cluster::run(bench).await?;
     itself::run(bench).await
 }
 
@@ -104,7 +106,8 @@ async fn quiet_and_old(bench: &Bench) -> Result<()> {
 }
 
 async fn workers(bench: &Bench) -> Result<()> {
-    let (plain, nats) = (&bench.holdline(), &peers::JetStream(bench.programs.nats_server.clone()));
+    let plain = &bench.holdline();
+    let nats = &peers::JetStream { program: bench.programs.nats_server.clone(), is_cluster: false };
     let alone = Draining { events: 8 * MILLION, bytes: 128, keys: 0, members: 1, concurrency: 1 };
     let group = Draining { events: 4 * MILLION, members: 4, ..alone };
     for (work, trial, target) in [
