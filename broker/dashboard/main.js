@@ -1,6 +1,7 @@
 // The dashboard. This file follows the broker's status, the link to it, and the login.
 //
 //   overview, charts    what needs attention, the traffic and the disk
+//   nodes               a cluster's nodes and its leader
 //   lists, table        subscriptions, workers, connections and topics
 //   letters             dead letters
 //   tail, publish       watching events, and sending one
@@ -12,6 +13,7 @@ import { byId, show } from "./dom.js";
 import { age } from "./format.js";
 import { startLetters } from "./letters.js";
 import { startLists } from "./lists.js";
+import { showNodes } from "./nodes.js";
 import { showOverview } from "./overview.js";
 import { startPublish } from "./publish.js";
 import { startTail } from "./tail.js";
@@ -49,6 +51,7 @@ async function lookAtStatus() {
   );
   showLink(false);
   showOverview(status);
+  showNodes(status.cluster);
   // Not before, so that a page with no login asks only once.
   if (isFirst)
     [() => poll(updateCharts), startLists, startLetters, startTail, startPublish].forEach((start) =>

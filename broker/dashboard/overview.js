@@ -6,6 +6,7 @@ import { bytes, count, latency, plural, short, visible } from "./format.js";
 /** For each kind of problem, its label and its section. @type {Record<string, string[]>} */
 const KINDS = {
   storage: ["Storage", "disk"],
+  cluster: ["Cluster", "nodes"],
   subscription: ["Subscription", "subscriptions"],
   worker: ["Worker", "workers"],
   dead_letters: ["Dead letters", "letters"],
@@ -16,7 +17,9 @@ const KINDS = {
 /** @param {import("./reports.js").Status} status */
 export function showOverview(status) {
   showProblems(status);
-  byId("first-steps").hidden = status.broker?.next_seq !== 1;
+  // Such a node takes no event, and may not have opened its log.
+  const hasNoLeader = status.cluster?.leader === null;
+  byId("first-steps").hidden = hasNoLeader || status.broker?.next_seq !== 1;
   const isUsual = location.protocol === "http:" && location.host === "127.0.0.1:7421";
   const flags =
     (isUsual ? "" : ` --url ${location.origin}`) +
@@ -31,11 +34,12 @@ export function showOverview(status) {
     card.toggleAttribute("hidden", !status.broker);
   if (!status.broker) return;
   showTraffic(status.broker.recent);
-  showDisk(status.broker.disk, status.names !== null);
+  const obstacle = hasNoLeader ? "there is no leader" : "the disk is in trouble";
+  showDisk(status.broker.disk, status.names ? null : `Not known while ${obstacle}.`);
 }
 
 /** @param {import("./reports.js").Status} status */
-function showProblems({ problems: { total, rows }, connections, names, broker }) {
+function showProblems({ problems: { total, rows }, connections, names, broker, cluster }) {
   const scope = [
     plural(connections, "connection"),
     plural(names?.subscriptions ?? 0, "subscription"),
@@ -50,7 +54,8 @@ function showProblems({ problems: { total, rows }, connections, names, broker })
   const create = () => make("li", {}, make("a", {}, make("span"), make("bdi")));
   showEach(byId("problem-list"), rows, create, (item, { critical, kind, text }) => {
     const [link, [label, section]] = [item.children[0], KINDS[kind] ?? [kind, "problems"]];
-    link.setAttribute("href", `#${section}`);
+    // Every user is told of a node with no leader, but not every user sees the nodes.
+    link.setAttribute("href", kind === "cluster" && !cluster ? "#problems" : `#${section}`);
     show(link.children[0], label, critical ? "badge bad" : "badge warn");
     show(link.children[1], visible(text));
   });
@@ -75,14 +80,17 @@ function fill(bar, share) {
   /** @type {HTMLElement} */ (bar).style.width = `${Math.min(100, 100 * share)}%`;
 }
 
-/** @param {import("./reports.js").Figures["disk"]} disk @param {boolean} isKnown */
-function showDisk({ used_bytes, max_bytes, free_bytes, pins }, isKnown) {
-  show(byId("disk-used"), bytes(used_bytes));
-  show(
-    byId("disk-note"),
-    `of ${bytes(max_bytes)}${free_bytes === null ? "" : ` · ${bytes(free_bytes)} free`}`,
-  );
-  fill(byId("disk-bar"), used_bytes / max_bytes);
+/**
+ * @param {import("./reports.js").Figures["disk"]} disk
+ * @param {string | null} excuse why the pins are not known, if they are not
+ */
+function showDisk({ used_bytes, max_bytes, free_bytes, pins }, excuse) {
+  // A node with no leader may report zeros.
+  const isKnown = max_bytes > 0;
+  const free = free_bytes === null ? "" : ` · ${bytes(free_bytes)} free`;
+  show(byId("disk-used"), isKnown ? bytes(used_bytes) : "–");
+  show(byId("disk-note"), isKnown ? `of ${bytes(max_bytes)}${free}` : "");
+  fill(byId("disk-bar"), isKnown ? used_bytes / max_bytes : 0);
   const create = () =>
     make(
       "li",
@@ -97,16 +105,14 @@ function showDisk({ used_bytes, max_bytes, free_bytes, pins }, isKnown) {
   });
   showEach(
     byId("pins"),
-    pins.length && isKnown ? pins : [null],
+    pins.length && !excuse ? pins : [null],
     create,
     ({ children: [name, size, bar] }, pin) => {
       show(
         name,
         pin
           ? (others[pin.kind] ?? `Backlog of ${visible(pin.name ?? "")}`)
-          : isKnown
-            ? "Nothing: all may go by age or size."
-            : "Not known while the disk is in trouble.",
+          : (excuse ?? "Nothing: all may go by age or size."),
       );
       show(size, pin ? bytes(pin.bytes) : "");
       bar.toggleAttribute("hidden", !pin);

@@ -12,6 +12,23 @@ export interface Status {
   connections: number;
   names: { subscriptions: number; workers: number } | null;
   broker: Figures | null;
+  cluster: Cluster | null;
+}
+
+export interface Cluster {
+  node: number;
+  leader: number | null;
+  term: number;
+  nodes: Node[];
+}
+
+export interface Node {
+  number: number;
+  address: string;
+  role: string;
+  state: string;
+  behind_events: number | null;
+  connections: number | null;
 }
 
 export interface Figures {

@@ -129,7 +129,8 @@ export function startTail() {
     list.replaceChildren();
     while (!signal.aborted) {
       await follow(place, signal).catch((error) => {
-        if (error instanceof Refusal) stop(error.message, "bad");
+        // A 503 passes, as when a cluster elects a leader.
+        if (error instanceof Refusal && error.status !== 503) stop(error.message, "bad");
         else if (!signal.aborted)
           tell("Lost the stream. It will go on from where it stopped.", "warn");
       });

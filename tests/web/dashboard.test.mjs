@@ -5,7 +5,7 @@ import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { after, before, test } from "node:test";
 
-import { Broker, openBrowser } from "./stage.mjs";
+import { Broker, clusterOf, openBrowser } from "./stage.mjs";
 
 const MARKUP = "<img/src=x/onerror=alert(1)><b>x";
 
@@ -14,8 +14,8 @@ before(async () => (browser = await openBrowser()));
 after(() => browser.close());
 
 /** Opens the dashboard of a new broker. An error in the page, or a request elsewhere, fails the test. */
-async function open(context, { prepare = () => {}, ...options } = {}) {
-  const [broker, faults] = [new Broker(), []];
+async function open(context, { broker = new Broker(), prepare = () => {}, ...options } = {}) {
+  const faults = [];
   const page = await browser.newPage(options);
   context.after(async () => {
     await page.close();
@@ -42,6 +42,7 @@ async function open(context, { prepare = () => {}, ...options } = {}) {
 test("an empty broker shows the first command, and the keyboard alone publishes and tails", async (context) => {
   const { page, see } = await open(context);
   await see("#first-steps", "holdline pub hello/world");
+  assert.ok(await page.locator("#nodes").isHidden());
   const tabTo = async (id) => {
     for (
       let presses = 0;
@@ -185,4 +186,39 @@ test("with users it asks for a token, and shows what that user may see", async (
   await Promise.all([page.waitForEvent("load"), page.click("#log-out")]);
   await logIn(readFileSync(join(broker.directory, "admin.token"), "utf8"));
   await see("#disk", "of 10 GiB");
+});
+
+test("a cluster shows its leader, a node that is unreachable, and when it has no leader", async (context) => {
+  const nodes = await clusterOf(3);
+  const [own, ...others] = nodes;
+  context.after(() => others.forEach((node) => node.close()));
+  const [{ page, see }] = await Promise.all([
+    open(context, { broker: own }),
+    ...others.map((node) => node.start()),
+  ]);
+  await Promise.all(nodes.map((node) => node.untilReady()));
+  const row = (node) => `#nodes tr:has(:text-is("${node.link}"))`;
+  for (const node of nodes) await see(`${row(node)} td`, /^ok$/);
+  assert.equal(await page.locator("#nodes tbody tr").count(), 3);
+  await see("#term", /^term \d+$/);
+  const leader = (await page.textContent("#leader")).match(/^Node (\d) leads$/)[1];
+  await see(`${row(nodes[leader - 1])} td`, /^leader$/);
+
+  await others[0].kill();
+  await see(`${row(others[0])} td`, /^unreachable$/);
+  await see('#problem-list a[href="#nodes"]', `Node 2 at ${others[0].link} is unreachable`);
+
+  await others[1].kill();
+  await see("#leader", "No leader");
+  await see("#problem-list", "This node has no leader");
+  await see("#subscriptions", "out of touch with the majority");
+  await see("#link", "Live");
+  await page.click("#tail-toggle");
+
+  await others[0].start();
+  await see("#leader", "leads");
+  await see("#subscriptions", "None has a name");
+  await see("#tail-state", "Showing");
+  own.run(["pub", "a", "after"]);
+  await see("#tail-events", "after");
 });

@@ -4,8 +4,10 @@ import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
 import { mkdtempSync, rmSync } from "node:fs";
 import { createRequire } from "node:module";
+import { createServer } from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
 
 const { chromium } = createRequire(new URL("../../.ci/web/", import.meta.url))("playwright-core");
@@ -19,9 +21,26 @@ export function openBrowser() {
   });
 }
 
+const READY_WITHIN_MS = 60_000;
+
+/** The nodes of one cluster, not yet started. */
+export async function clusterOf(size) {
+  // Each must know the others' ports before it starts. They are held together, so that they differ.
+  const holders = Array.from({ length: size }, () => createServer().listen(0, "127.0.0.1"));
+  await Promise.all(holders.map((holder) => once(holder, "listening")));
+  const links = holders.map((holder) => `127.0.0.1:${holder.address().port}`);
+  await Promise.all(holders.map((holder) => once(holder.close(), "close")));
+  const all = links.map((link, index) => `${index + 1}=${link}`).join(",");
+  return links.map((link, index) => {
+    const flags = ["--node", `${index + 1}`, "--cluster", all, "--data", "data"];
+    return Object.assign(new Broker(), { link, flags });
+  });
+}
+
 export class Broker {
   directory = mkdtempSync(join(tmpdir(), "holdline-"));
   url = "http://127.0.0.1:0";
+  flags = [];
   children = [];
 
   /** Runs `holdline-broker` in its directory, to its end. */
@@ -37,7 +56,7 @@ export class Broker {
   async start() {
     this.process = this.#spawn(
       "holdline-broker",
-      ["--listen", this.url],
+      ["--listen", this.url, ...this.flags],
       ["ignore", "ignore", "pipe"],
     );
     let log = "";
@@ -48,6 +67,12 @@ export class Broker {
         if (found) resolve(found[1]);
       });
     });
+  }
+
+  /** Waits until it serves clients, which a node does only once it has a leader. */
+  async untilReady() {
+    const signal = AbortSignal.timeout(READY_WITHIN_MS);
+    while (!(await fetch(`${this.url}/readyz`, { signal })).ok) await sleep(100);
   }
 
   async kill() {

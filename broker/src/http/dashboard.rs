@@ -23,7 +23,7 @@ pub(super) fn routes() -> Router {
         "text/css; charset=utf-8": "style.css" "uplot/uPlot.min.css";
         "image/svg+xml": "icon.svg";
         "text/javascript; charset=utf-8": "main.js" "api.js" "dom.js" "format.js" "overview.js" "charts.js"
-            "table.js" "lists.js" "letters.js" "tail.js" "publish.js" "uplot/uPlot.iife.min.js";
+            "nodes.js" "table.js" "lists.js" "letters.js" "tail.js" "publish.js" "uplot/uPlot.iife.min.js";
     };
     files.into_iter().chain([page]).fold(Router::new(), |routes, (path, kind, text)| {
         let headers = [
