@@ -104,3 +104,43 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "Syncs on {{ $labels.instance }} take up to {{ $value | humanizeDuration }}"
+
+  # A single broker has none of these metrics. Scrape every node: only the leader reports on names,
+  # so an alert above that has a `name` moves to the new leader, and begins its `for` again.
+  - name: holdline-cluster
+    rules:
+      - alert: HoldlineNoLeader
+        expr: holdline_cluster_has_leader == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} has no leader, and turns clients away"
+
+      # The others only repeat the leader's count. Without `instance`, it outlasts an election.
+      - alert: HoldlineVotersUnsound
+        expr: >-
+          max without (instance) (
+            (holdline_cluster_voters - holdline_cluster_sound_voters)
+            and holdline_cluster_is_leader == 1
+          ) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "Voters unreachable, behind or damaged: {{ $value }}; `holdline status` says which"
+
+      - alert: HoldlineLogDamaged
+        expr: holdline_cluster_log_damaged == 1
+        labels: { severity: warning }
+        annotations:
+          summary: "The log of {{ $labels.instance }} is damaged, and awaits a rebuild; check its disk"
+
+      # Only a leader's term, since a node that is starting reports 0. Restarting five nodes in turn
+      # may take five elections.
+      - alert: HoldlineFrequentElections
+        expr: >-
+          changes(
+            max without (instance) (holdline_cluster_term and holdline_cluster_is_leader == 1)[30m:15s]
+          ) > 5
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $value }} elections in 30 minutes; check the nodes' network and disks"
