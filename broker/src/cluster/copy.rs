@@ -10,7 +10,7 @@ use std::sync::Arc;
 use bytesize::ByteSize;
 use holdline_journal::storage::{AlignedBuffer, File, Storage, run_work};
 use holdline_journal::{Entry, Journal, Reader, Staging};
-use tokio::time::{Instant, interval, timeout};
+use tokio::time::{interval, timeout};
 use tracing::info;
 
 use super::card::{Stage, Wallet};
@@ -186,7 +186,7 @@ async fn send_files(member: &Arc<Member>, node: NodeId, link: &mut Link) -> io::
     let vote = vote.filter(|vote| vote.committed && vote.leader_id.node_id == member.id);
     let vote = vote.ok_or_else(|| io::Error::other("it does not lead"))?;
     let (reader, written) = (member.store.reader.clone(), member.store.progress().written);
-    member.store.ledger().spare(node, written, Instant::now());
+    member.store.ledger().spare_for_copy(node, written);
     let is_blocking = reader.is_blocking();
     for mut file in
         while_busy(link, run_work(is_blocking, move || reader.open_segments())).await??
@@ -206,6 +206,7 @@ async fn send_files(member: &Arc<Member>, node: NodeId, link: &mut Link) -> io::
                 timeout(SILENCE_TIMEOUT, link.pump(false)).await?.map_err(io::Error::other)?;
             }
             link.send(Message::Piece(bytes));
+            member.store.ledger().spare_for_copy(node, written);
         }
     }
     // A log is cut only under another vote, so these bytes are all of one log.

@@ -55,7 +55,8 @@ fn blank_log(service: &Service) -> Result<Log, Error> {
 pub async fn serve(member: &Arc<Member>, service: &mut Service) -> Result<(), Error> {
     let mut kept = None;
     while !member.leaving.is_cancelled() {
-        let Some(mut log) = load(member, kept.take(), service.config.clock).await.map_err(Error::Storage)?
+        let Some(mut log) =
+            load(member, kept.take(), service.config.clock).await.map_err(Error::Storage)?
         else {
             let post = Post::without_log(member.site.clone(), Some(member.clone()));
             service.shift(blank_log(service)?, Some(post), follow(member)).await?;
@@ -91,8 +92,7 @@ async fn load(
     }
     let mut replica = Replica::new(member.clone());
     let loading = async {
-        let mut log =
-            Log::replicated(replica.try_next_committed().await?, replica, clock)?;
+        let mut log = Log::replicated(replica.try_next_committed().await?, replica, clock)?;
         let ready = member.store.progress().ready();
         while log.replica_mut().applied() < ready {
             let groups = log.replica_mut().try_next_committed().await?;

@@ -77,7 +77,11 @@ async fn find_way(site: &Site) -> Result<Way, Error> {
     }
     let silent = Vec::from_iter(answers.iter().filter_map(|answer| answer.as_ref().err().cloned()));
     let founder = owners.first().or(nodes.keys().next()).copied().unwrap_or_default();
-    Ok(match fastrand::choice(Vec::from_iter(heard.iter().filter_map(|one| one.leader.clone()))) {
+    let caller = site.last_caller.lock().unwrap().take();
+    let caller =
+        caller.filter(|_| own.holds != Holding::OwnLog && (is_formed || !silent.is_empty()));
+    let leaders = heard.iter().filter_map(|one| one.leader.clone()).chain(caller);
+    Ok(match fastrand::choice(Vec::from_iter(leaders)) {
         Some(leader) => Way::CopyFrom(leader),
         None if is_formed => Way::Wait(format!(
             "this node needs a copy of the log, and waits for the others to have a leader{}",

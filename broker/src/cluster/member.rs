@@ -158,6 +158,7 @@ impl Member {
             .known_leader()
             .map(|(_, address)| address)
             .into_iter()
+            .chain(self.site.last_caller.lock().unwrap().clone())
             .chain(members)
             .chain(listed);
         all.filter(|address| seen.insert(address.clone())).collect()

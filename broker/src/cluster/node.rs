@@ -57,6 +57,7 @@ impl Node {
             shutdown: service.shutdown.clone(),
             member: Default::default(),
             trouble: Default::default(),
+            last_caller: Default::default(),
             settings,
             storage,
             held,

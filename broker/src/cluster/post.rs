@@ -113,7 +113,9 @@ impl Post {
         };
         if self.standing() == Standing::Leading {
             return member.steward.roster(member);
-        } else if let Some(heard) = member.pulse.latest() {
+        } else if let Some(heard) =
+            member.pulse.latest().filter(|_| self.standing() > Standing::Adrift)
+        {
             return report::Cluster { node, ..heard.briefing.roster.clone() };
         }
         member.metrics(|metrics| {

@@ -132,6 +132,7 @@ impl Pulse {
         let allowed = if before == Standing::Following { BEHIND } else { CAUGHT_UP };
         match self.latest().filter(|heard| heard.briefing.is_serving) {
             None => Standing::Adrift,
+            Some(heard) if heard.briefing.order != Order::CarryOn => Standing::Behind,
             Some(_) if member.store.damage.is_damaged() => Standing::Behind,
             Some(_) if self.is_within(member, allowed) => Standing::Following,
             Some(_) => Standing::Behind,
@@ -164,7 +165,7 @@ pub async fn run(member: Arc<Member>) {
             if member.leadership().is_none() {
                 // A node that is not a member hears of no leader, and must look for it.
                 let addresses = member.other_addresses();
-                let guess = if known.is_some() && failures % 2 == 0 { 0 } else { failures };
+                let guess = if failures % 2 == 0 { 0 } else { failures / 2 + 1 };
                 let address = link
                     .as_ref()
                     .map_or(&addresses[guess % addresses.len()], |(at, _): &(String, _)| at)

@@ -212,8 +212,8 @@ impl Replica {
         self.shown.send_if_modified(|shown| std::mem::replace(shown, self.applied) != self.applied);
     }
 
-    /// Has Raft let go of `segment` and all before it, and says whether it has. Unless
-    /// `needs_room`, it keeps what another node has yet to get.
+    /// Has Raft let go of `segment` and all before it, unless another node has yet to get them.
+    /// Says whether it has.
     pub fn release(
         &self,
         segment: &Segment,
@@ -223,7 +223,7 @@ impl Replica {
         let mut ledger = self.member.store.ledger();
         let head = ledger.head_after(segment).expect("the newest segments are kept").clone();
         let index = head.log_id().index;
-        let is_spared = !needs_room && ledger.is_spared(index);
+        let is_spared = ledger.is_spared(index, needs_room);
         if !is_spared && ledger.wanted_snapshot.last_log_id < head.snapshot.last_log_id {
             ledger.wanted_snapshot = head.snapshot;
         }

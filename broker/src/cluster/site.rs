@@ -28,6 +28,9 @@ pub struct Site {
     pub tunnels: mpsc::Sender<Arrival>,
     pub shutdown: CancellationToken,
     pub member: Mutex<Weak<Member>>,
+    /// The address of the node that has last asked for it. After a long absence, that may be the only
+    /// one that it knows of the cluster as it is now.
+    pub last_caller: Mutex<Option<String>>,
     /// Why it is adrift.
     pub trouble: Mutex<String>,
 }
@@ -56,7 +59,7 @@ impl Site {
             before = std::mem::replace(current, standing);
             before != standing
         });
-        if standing != Standing::Adrift {
+        if before == Standing::Adrift && standing > before {
             self.trouble.lock().unwrap().clear();
         }
         before

@@ -250,3 +250,7 @@ pub const RECENT_ENTRY_BYTES: usize = TAIL_BYTES;
 
 /// How long retention spares the entries that an absent node lacks, while the log has room.
 pub const SPARE_ENTRIES_FOR: Duration = Duration::from_secs(3600);
+
+/// Without room, retention still waits for a node that is catching up, unless it stands still this
+/// long. That is time for one that has taken a copy to verify some gigabytes and start.
+pub const STALLED_AFTER: Duration = Duration::from_secs(10);

@@ -74,7 +74,7 @@ impl Space {
         }
         self.looked_at = Some(written);
         let used = log.sink.reader().bytes();
-        self.is_log_full = used >= self.wait_from_bytes;
+        self.is_log_full = used >= self.wait_from_bytes && log.sink.leads();
         let block = self.is_log_full.then(|| Block {
             holder: None,
             delay: Delay::DiskFull,

@@ -198,7 +198,9 @@ impl Stage {
             let (mut audit, mut seen) =
                 (audit.filter(EVENTS).name("audit").connect().await?, Vec::<Sighting>::new());
             while seen.last().map(|one| one.seq) != end {
-                seen.push(sighting(&audit.next().await.unwrap_or(Err(Error::Closed))?));
+                let event = audit.next().await.unwrap_or(Err(Error::Closed))?;
+                seen.push(sighting(&event));
+                event.ack();
             }
             histories.push(seen);
         }

@@ -69,10 +69,15 @@ async fn serve(
     (mut transport, purpose): (Box<dyn Transport>, Purpose),
 ) -> io::Result<()> {
     let (member, own) = (site.member(), site.wallet.card().cluster);
+    if let Purpose::Raft(id, caller) = &purpose
+        && id.number == site.settings.number
+    {
+        *site.last_caller.lock().unwrap() = Some(caller.clone());
+    }
     let refusal = match (&purpose, &member) {
         (Purpose::Probe, _) => None,
         (_, None) => Some("it is starting, or has yet to join"),
-        (Purpose::Raft(id), Some(member)) if *id != member.id => Some("it has begun a new life"),
+        (Purpose::Raft(id, _), Some(member)) if *id != member.id => Some("it has begun a new life"),
         (Purpose::Leader(Some(cluster)) | Purpose::Tunnel(cluster, _), _)
             if own != Some(*cluster) =>
         {
@@ -89,7 +94,7 @@ async fn serve(
             let arrival = origin.into_arrival(transport).ok_or_else(out_of_turn)?;
             site.tunnels.send(arrival).await.map_err(|_| io::ErrorKind::BrokenPipe.into())
         }
-        (Purpose::Raft(_) | Purpose::Leader(_), Some(member)) => {
+        (Purpose::Raft(..) | Purpose::Leader(_), Some(member)) => {
             let answering = answer_all(&member, Link::new(transport));
             member.stopped.run_until_cancelled(answering).await.unwrap_or(Ok(()))
         }

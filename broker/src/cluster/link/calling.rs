@@ -96,7 +96,10 @@ impl Caller {
     async fn take_link(&mut self) -> io::Result<Link> {
         match self.link.get_mut().unwrap().take() {
             Some(link) => Ok(link),
-            None => open(&self.settings, &self.address, &Purpose::Raft(self.target)).await,
+            None => {
+                let purpose = Purpose::Raft(self.target, self.settings.own_address().authority());
+                open(&self.settings, &self.address, &purpose).await
+            }
         }
     }
 

@@ -53,8 +53,8 @@ pub type Link = holdline_protocol::link::Link<Message, Message>;
 pub enum Purpose {
     /// Only the answer is wanted.
     Probe,
-    /// Raft's requests, for this life of the node and no other.
-    Raft(NodeId),
+    /// Raft's requests, for this life of the node and no other, from the node at this address.
+    Raft(NodeId, String),
     /// Requests to the leader, from a node of this cluster, or of none yet.
     Leader(Option<u64>),
     /// A client's connection, for the leader of this cluster to serve.

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use crate::cluster::entry::{Base, cost_of};
 use crate::cluster::raft::{Entry, LogId, NodeId, SnapshotMeta, StoredMembership};
-use crate::limits::{RECENT_ENTRY_BYTES, SPARE_ENTRIES_FOR};
+use crate::limits::{RECENT_ENTRY_BYTES, SPARE_ENTRIES_FOR, STALLED_AFTER};
 
 pub struct Ledger {
     pub committed: LogId,
@@ -29,8 +29,14 @@ pub struct Ledger {
     /// They end with the log, and include all that are not both written and committed.
     recent: VecDeque<Entry>,
     recent_bytes: usize,
-    /// How far each other node has come, and since when that is known.
-    spared: BTreeMap<NodeId, (u64, Instant)>,
+    spared: BTreeMap<NodeId, Spared>,
+}
+
+/// How far another node has come.
+struct Spared {
+    index: u64,
+    heard_at: Instant,
+    moved_at: Instant,
 }
 
 /// A segment, and the snapshot that its first entry makes.
@@ -87,18 +93,33 @@ impl Ledger {
         self.heads.iter().find(|head| head.segment.first_index() > segment.first_index())
     }
 
-    /// Asks that the entries after `index` be kept for `node`, which was last heard from `at`.
-    pub fn spare(&mut self, node: NodeId, index: u64, at: Instant) {
-        self.spared.retain(|_, (_, since)| since.elapsed() < SPARE_ENTRIES_FOR);
-        let (known, since) = self.spared.entry(node).or_insert((index, at));
-        (*known, *since) = (index.max(*known), at.max(*since));
+    /// Asks that the entries after `index` be kept for `node`, which was last heard from then.
+    pub fn spare(&mut self, node: NodeId, index: u64, heard_at: Instant) {
+        self.spared.retain(|_, one| one.heard_at.elapsed() < SPARE_ENTRIES_FOR);
+        let known =
+            self.spared.entry(node).or_insert(Spared { index, heard_at, moved_at: heard_at });
+        known.heard_at = known.heard_at.max(heard_at);
+        if index > known.index {
+            (known.index, known.moved_at) = (index, Instant::now());
+        }
     }
 
-    /// Whether a node would need a whole copy of the log if the entry at `index` were purged.
-    pub fn is_spared(&self, index: u64) -> bool {
-        self.spared.values().any(|(has, at)| {
-            (self.purged.index..index).contains(has) && at.elapsed() < SPARE_ENTRIES_FOR
-        })
+    /// The same for a node whose copy of the log, up to `index`, is getting on.
+    pub fn spare_for_copy(&mut self, node: NodeId, index: u64) {
+        let now = Instant::now();
+        self.spared.insert(node, Spared { index, heard_at: now, moved_at: now });
+    }
+
+    /// Whether a node would need a whole copy of the log if the entry at `index` were purged. When
+    /// the log `needs_room`, only one that is catching up counts, and publishers wait for it.
+    pub fn is_spared(&self, index: u64, needs_room: bool) -> bool {
+        let is_awaited = |one: &Spared| match needs_room {
+            true => one.moved_at.elapsed() < STALLED_AFTER,
+            false => one.heard_at.elapsed() < SPARE_ENTRIES_FOR,
+        };
+        self.spared
+            .values()
+            .any(|one| (self.purged.index..index).contains(&one.index) && is_awaited(one))
     }
 
     pub(super) fn base(&self) -> Base {
