@@ -113,6 +113,10 @@ impl Server {
         self.companions = companions;
     }
 
+    pub fn node_mut(&mut self, index: usize) -> &mut Self {
+        if index == 0 { self } else { &mut self.companions[index - 1] }
+    }
+
     pub fn stop(&mut self, signal: Signal) -> Result<()> {
         kill_process(Pid::from_child(&self.process), signal)?;
         Ok(self.process.wait().map(drop)?)

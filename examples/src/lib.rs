@@ -1,5 +1,6 @@
 //! What the demo programs in `src/bin` share.
 
+pub mod numbers;
 pub mod relay;
 
 use holdline_client::{DEFAULT_URL, StateWatcher};

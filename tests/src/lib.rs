@@ -5,6 +5,7 @@
 //! |---|---|
 //! | [`embedded`] | A broker inside the test, on a real socket |
 //! | [`process`] | The real binaries |
+//! | [`cluster`] | Several of them, as a cluster |
 //! | [`secured`] | A broker with TLS and users |
 //! | [`transport`] | Running tests again over another transport |
 //! | [`http`] | An HTTP client |
@@ -16,6 +17,7 @@
 //! | [`logs`] | What the code under test logs |
 //! | [`simulation`] | Everything at once, on a simulated clock, network and disk |
 
+pub mod cluster;
 pub mod embedded;
 pub mod groups;
 pub mod http;

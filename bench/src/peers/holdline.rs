@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
+use holdline_client::report::Cluster;
 use holdline_client::{Builder, Monitor, Publisher, Start, Subscriber};
 
 use super::{Peer, Receiver, Sender};
@@ -82,9 +83,19 @@ impl Holdline {
         Ok(command)
     }
 
-    async fn check_voters(&self, server: &Server) -> Result<()> {
+    async fn cluster(&self, server: &Server) -> Result<Cluster> {
         let status = self.client(server, Monitor::new).timeout(STATUS_TIMEOUT).status().await?;
-        let nodes = status.cluster.context("the broker is not a node")?.nodes;
+        status.cluster.context("the broker is not a node")
+    }
+
+    /// The leader's index, and its term.
+    pub async fn leadership(&self, server: &Server) -> Result<(usize, u64)> {
+        let cluster = self.cluster(server).await?;
+        Ok((usize::from(cluster.leader.context("there is no leader")?) - 1, cluster.term))
+    }
+
+    pub async fn check_voters(&self, server: &Server) -> Result<()> {
+        let nodes = self.cluster(server).await?.nodes;
         let voters = nodes.iter().filter(|node| node.state == "ok" && node.role != "learner");
         ensure!(voters.count() == NODES, "not every node is a sound voter: {nodes:?}");
         Ok(())

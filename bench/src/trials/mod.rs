@@ -4,6 +4,7 @@ pub mod beside;
 pub mod command_line;
 pub mod confirmed;
 pub mod draining;
+pub mod failover;
 pub mod idle;
 pub mod paced;
 pub mod replay;

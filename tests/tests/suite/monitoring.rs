@@ -57,7 +57,7 @@ async fn metrics_have_a_backlog_for_each_name_and_no_topic_and_the_alerts_and_th
     assert!(!metrics.contains(TOPIC), "{metrics}");
     let words =
         ALERTS.split(|character: char| !character.is_ascii_alphanumeric() && character != '_');
-    for name in words.filter(|word| word.starts_with("holdline_")) {
+    for name in words.filter(|word| word.starts_with("holdline_") && !word.contains("_cluster_")) {
         assert!(metrics.lines().any(|line| line.split([' ', '{']).next() == Some(name)), "{name}");
     }
     for line in metrics.lines().filter_map(|line| line.strip_prefix("# TYPE holdline_")) {
