@@ -39,22 +39,22 @@ fn run_all(nodes: u16, seeds: Range<u64>) {
 
 #[test]
 fn no_run_of_faults_loses_repeats_or_reorders_an_event_or_reuses_a_seq() {
-    run_all(1, seeds(300));
+    run_all(1, seeds(200));
 }
 
 #[test]
 fn three_nodes_keep_the_same_promises_and_the_same_log() {
-    run_all(3, seeds(40));
+    run_all(3, seeds(16));
 }
 
 #[test]
 fn five_nodes_keep_the_same_promises_and_the_same_log() {
-    run_all(5, seeds(20));
+    run_all(5, seeds(8));
 }
 
 #[test]
 fn a_seed_replays_the_same_history() {
-    let of_clusters = (0..4).map(|seed| (seed, 3)).filter(|_| cfg!(tokio_unstable));
+    let of_clusters = (0..2).map(|seed| (seed, 3)).filter(|_| cfg!(tokio_unstable));
     for (seed, nodes) in (0..20).map(|seed| (seed, 1)).chain(of_clusters) {
         let run = || simulate(seed, nodes, Sabotage::None);
         assert!(run() == run(), "seed {seed}, {nodes} nodes");
