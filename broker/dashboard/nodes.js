@@ -7,7 +7,7 @@ import { table } from "./table.js";
 /** @import {Cluster, Node} from "./reports.js" */
 
 /** @type {Record<string, string>} */
-const TONES = { ok: "good", behind: "warn", damaged: "bad", unreachable: "bad" };
+const TONES = { ok: "good", behind: "warn", full: "bad", damaged: "bad", unreachable: "bad" };
 
 /** @param {number | null} number */
 const figure = (number) => (number === null ? "–" : count(number));

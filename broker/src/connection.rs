@@ -17,8 +17,9 @@ use crate::{http, mqtt, session};
 pub async fn run(arrival: Arrival, mut guest: Guest, context: Arc<Context>) {
     let (mut transport, meter) = Meter::attach(arrival.transport);
     meter.allow(guest.door.limits.login_size);
+    guest.tunnel = arrival.relayed.as_ref().map(|relayed| relayed.tunnel);
     let (scheme, (speech, mut chain)) =
-        (arrival.kind.scheme, arrival.relayed.map(|one| *one).unzip());
+        (arrival.kind.scheme, arrival.relayed.map(|one| (one.speech, one.chain)).unzip());
     // Each stage is boxed, so that an idle connection carries room only for its own.
     if let Some(chain) = chain.take_if(|chain| !chain.is_empty()) {
         let settings = guest.door.directory().tls.clone().filter(|tls| tls.trusts(&chain));

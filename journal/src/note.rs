@@ -45,6 +45,12 @@ impl Note {
 
     /// Returns once `value` is durable.
     pub fn write(self, storage: &dyn Storage, value: &[u8]) -> io::Result<()> {
+        self.overwrite(storage, value)?;
+        storage.sync()
+    }
+
+    /// The same with one sync fewer, once a [`write`](Self::write) has made the file.
+    pub fn overwrite(self, storage: &dyn Storage, value: &[u8]) -> io::Result<()> {
         let mut block = AlignedBuffer::zeroed(BLOCK_BYTES);
         let mut fields = &mut block[CHECKSUM_BYTES..];
         fields.put_slice(MAGIC);
@@ -57,6 +63,6 @@ impl Note {
             with_room(storage, || file.write_at(place.offset, &block))?;
             file.sync()?;
         }
-        storage.sync()
+        Ok(())
     }
 }

@@ -85,7 +85,8 @@ pub struct Node {
     pub urls: Vec<String>,
     /// `leader`, `follower`, or `learner` while it has no vote.
     pub role: String,
-    /// `ok`, `behind`, `damaged` or `unreachable`; or `unknown` to a node that has no leader.
+    /// `ok`, `behind`, `damaged`, `full`, `unreachable`, or `waiting` to be taken in; or `unknown`
+    /// to a node that has no leader.
     pub state: String,
     /// How many `seq`s it was behind the leader when it last reported.
     pub behind_events: Option<u64>,

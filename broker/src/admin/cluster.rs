@@ -33,19 +33,28 @@ pub(super) fn problems(survey: &NodeSurvey) -> Vec<(bool, String)> {
     }
     let nodes = survey.cluster.as_ref().map_or(&[][..], |cluster| &cluster.nodes);
     let voters = nodes.iter().filter(|node| node.role != "learner").count();
-    let describe = |Node { number, address, role, state, behind_events, .. }: &Node| {
-        let what = match (&**state, &**role) {
+    let describe =
+        |Node { number, address, role, state, behind_events, connections, .. }: &Node| {
+            let what = match (&**state, &**role) {
+            ("unreachable", _) if connections.is_some() => {
+                "is running, and the leader cannot reach it there. Check that address, and any firewall".into()
+            }
+            ("waiting", _) => "is waiting to be taken in. If that lasts, its log says why".into(),
+            ("full", _) => "has a full disk. Free some space, or lower --max-disk".into(),
             ("unreachable", _) => "is unreachable. Start it, replace it or remove it".into(),
             ("damaged", _) => {
                 "has a damaged log. It is rebuilt once three or more voters are all reachable"
                     .into()
             }
-            ("behind", _) => format!("is {} events behind", behind_events.unwrap_or_default()),
+            ("behind", _) => match behind_events.unwrap_or_default() {
+                0 | 1 => "is behind".into(),
+                events => format!("is {events} events behind"),
+            },
             (_, "learner") => "is joining, and has no vote yet".into(),
             _ => return None,
         };
-        Some((false, format!("Node {number} at {address} {what}.")))
-    };
+            Some((false, format!("Node {number} at {address} {what}.")))
+        };
     let too_few = (1..3).contains(&voters).then(|| {
         (false, format!("With {voters} voters, the loss of one stops the cluster. Add a node."))
     });

@@ -82,16 +82,29 @@ impl Wallet {
 
     /// Blocks until the change is durable.
     pub fn change(&self, change: impl FnOnce(&mut Card)) -> io::Result<()> {
+        self.write(Note::write, change)
+    }
+
+    /// An election waits for this, and the file is there by then.
+    pub fn save_vote(&self, vote: Vote) -> io::Result<()> {
+        self.write(Note::overwrite, |card| card.set_vote(vote))
+    }
+
+    fn write(
+        &self,
+        write: fn(Note, &dyn Storage, &[u8]) -> io::Result<()>,
+        change: impl FnOnce(&mut Card),
+    ) -> io::Result<()> {
         let (_turn, mut card, mut encoded) =
             (self.writing.lock().unwrap(), self.card(), Vec::new());
         change(&mut card);
         control::encode(&card, &mut encoded);
-        NOTE.write(&*self.storage, &encoded)?;
+        write(NOTE, &*self.storage, &encoded)?;
         *self.card.lock().unwrap() = card;
         Ok(())
     }
 
-    /// The same, for a task.
+    /// [`change`](Self::change), for a task.
     pub async fn update(
         self: &Arc<Self>,
         change: impl FnOnce(&mut Card) + Send + 'static,

@@ -88,7 +88,7 @@ async fn stage(site: &Site, leader: &str, least: Option<LogId>) -> io::Result<(u
     let (purpose, is_blocking) = (Purpose::Leader(card.cluster), staging.is_blocking());
     let mut link = link::open(&site.settings, leader, &purpose).await?;
     let mut message = link::ask(&mut link, Message::Copy(card.id)).await?;
-    *site.trouble.lock().unwrap() = format!("this node is copying the log from {leader}");
+    site.remember_trouble(format!("this node is copying the log from {leader}"));
     info!("copying the log from {leader}");
     let mut writer = Writer { staging: staging.clone(), file: None, offset: 0, bytes: 0 };
     let (cluster, vote) = loop {
@@ -186,7 +186,7 @@ async fn send_files(member: &Arc<Member>, node: NodeId, link: &mut Link) -> io::
     let vote = vote.filter(|vote| vote.committed && vote.leader_id.node_id == member.id);
     let vote = vote.ok_or_else(|| io::Error::other("it does not lead"))?;
     let (reader, written) = (member.store.reader.clone(), member.store.progress().written);
-    member.store.ledger().spare_for_copy(node, written);
+    member.store.ledger().laggards.note_copying(node, written);
     let is_blocking = reader.is_blocking();
     for mut file in
         while_busy(link, run_work(is_blocking, move || reader.open_segments())).await??
@@ -206,7 +206,7 @@ async fn send_files(member: &Arc<Member>, node: NodeId, link: &mut Link) -> io::
                 timeout(SILENCE_TIMEOUT, link.pump(false)).await?.map_err(io::Error::other)?;
             }
             link.send(Message::Piece(bytes));
-            member.store.ledger().spare_for_copy(node, written);
+            member.store.ledger().laggards.note_copying(node, written);
         }
     }
     // A log is cut only under another vote, so these bytes are all of one log.

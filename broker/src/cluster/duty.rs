@@ -166,7 +166,9 @@ async fn lead(
     if service.config.resumes_retention && log.state().is_retention_suspended {
         log.append(Record::RetentionResumed, None);
     }
-    if !log.commit().await.map_err(Error::Storage)? {
+    // No shift has begun, so nothing else would end this wait for a majority or a disk.
+    let commit = member.leaving.run_until_cancelled(timeout(OUT_OF_TOUCH_AFTER, log.commit()));
+    if !commit.await.and_then(Result::ok).unwrap_or(Ok(false)).map_err(Error::Storage)? {
         return Ok(None);
     }
     info!(term = leadership.term, "this node leads the cluster");

@@ -68,7 +68,10 @@ async fn find_way(site: &Site) -> Result<Way, Error> {
             }
         });
     let answers = join_all(probes).await;
-    let heard = Vec::from_iter(answers.iter().flatten().chain([&own]));
+    let caller = site.last_caller.lock().unwrap().clone().filter(|_| own.holds != Holding::OwnLog);
+    let unlisted = async { dial(&site.settings, &caller?, &Purpose::Probe).await.ok() }.await;
+    let unlisted = unlisted.map(|(_, presence)| presence);
+    let heard = Vec::from_iter(answers.iter().flatten().chain(&unlisted).chain([&own]));
     let holding =
         |what| Vec::from_iter(heard.iter().filter(|one| one.holds == what).map(|one| one.number));
     let (is_formed, owners) = (!holding(Holding::Cluster).is_empty(), holding(Holding::OwnLog));
@@ -77,14 +80,14 @@ async fn find_way(site: &Site) -> Result<Way, Error> {
     }
     let silent = Vec::from_iter(answers.iter().filter_map(|answer| answer.as_ref().err().cloned()));
     let founder = owners.first().or(nodes.keys().next()).copied().unwrap_or_default();
-    let caller = site.last_caller.lock().unwrap().take();
-    let caller =
-        caller.filter(|_| own.holds != Holding::OwnLog && (is_formed || !silent.is_empty()));
-    let leaders = heard.iter().filter_map(|one| one.leader.clone()).chain(caller);
+    // The others may still take this node's last life for their leader.
+    let own_address = site.settings.own_address().authority();
+    let leaders = heard.iter().filter_map(|one| one.leader.clone()).filter(|at| *at != own_address);
     Ok(match fastrand::choice(Vec::from_iter(leaders)) {
         Some(leader) => Way::CopyFrom(leader),
         None if is_formed => Way::Wait(format!(
-            "this node needs a copy of the log, and waits for the others to have a leader{}",
+            "this node needs a copy of the log, and waits for the others to have a leader; if most \
+             nodes are lost for good, see --leave-cluster{}",
             silent.iter().map(|one| format!("; {one}")).collect::<String>()
         )),
         None if !silent.is_empty() => {

@@ -5,7 +5,7 @@ use std::io;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, OnceLock};
 
-use futures_util::future::{BoxFuture, FutureExt, Shared};
+use futures_util::future::{BoxFuture, FutureExt, OptionFuture, Shared};
 use holdline_journal::Journal;
 use openraft::async_runtime::WatchReceiver;
 use openraft::{RaftMetrics, ServerState};
@@ -13,9 +13,10 @@ use tokio::task::JoinSet;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tracing::Instrument;
 
+use super::census::Census;
 use super::link::{Callers, Forgetful};
 use super::pulse::{self, Pulse};
-use super::raft::{self, LeaderId, NodeId, Raft, Types, seeded};
+use super::raft::{self, LeaderId, Membership, NodeId, Raft, Types, seeded};
 use super::scrub;
 use super::site::{Site, Standing};
 use super::steward::{self, Steward};
@@ -28,9 +29,12 @@ pub struct Member {
     pub raft: Raft,
     pub store: Arc<Store>,
     pub pulse: Pulse,
+    pub census: Census,
     pub steward: Steward,
     pub forgetful: Arc<Forgetful>,
     pub reach: Mutex<Reach>,
+    /// Retention's job from the last shift, which the next one finishes.
+    pub leftover: Mutex<Option<Leftover>>,
     /// It has served under some leader since it started, so the log has not been rolled back.
     pub has_served: AtomicBool,
     /// It is to stop, and why; and then it has.
@@ -38,6 +42,8 @@ pub struct Member {
     exit: OnceLock<Exit>,
     pub stopped: CancellationToken,
 }
+
+pub type Leftover = BoxFuture<'static, io::Result<()>>;
 
 /// How far subscribers here can see.
 #[derive(Clone, Copy, Default)]
@@ -77,7 +83,9 @@ impl Member {
         let member = Arc::new(Self {
             raft: raft.map_err(|error| Error::Open(io::Error::other(error.to_string())))?,
             pulse: Pulse::default(),
+            census: Census::default(),
             steward: Steward::default(),
+            leftover: Mutex::default(),
             reach: Mutex::default(),
             has_served: false.into(),
             leaving: site.shutdown.child_token(),
@@ -123,6 +131,8 @@ impl Member {
         // First, since Raft may be waiting for a disk that is full.
         self.store.close();
         let _ = self.raft.shutdown().await;
+        let leftover = self.leftover.lock().unwrap().take();
+        OptionFuture::from(leftover).await;
         chores.scribe.await.map_err(|error| io::Error::new(error.kind(), error))?;
         health.map_err(|fatal| io::Error::other(fatal.to_string()))?;
         Ok(exit)
@@ -130,6 +140,11 @@ impl Member {
 
     pub fn metrics<T>(&self, look: impl FnOnce(&RaftMetrics<Types>) -> T) -> T {
         look(&self.raft.metrics().borrow_watched())
+    }
+
+    /// The latest, whether or not it is committed.
+    pub fn membership(&self) -> Membership {
+        self.metrics(|metrics| metrics.membership_config.membership().clone())
     }
 
     /// Under which it leads, if Raft says that it does.

@@ -11,11 +11,12 @@
 //! | `site`, `card` | This process, and what it must remember beside the log |
 //! | `node`, `entrance`, `copy` | Its life: founding or joining a cluster, and taking a copy of the log |
 //! | `member`, `duty` | Its time in the cluster, and its turns at following and leading |
-//! | `pulse`, `steward` | Each follower's reports, and what the leader does about them |
+//! | `pulse`, `census`, `steward` | Each follower's reports, what the leader knows from them, and what it does |
 //! | `scrub` | Finding damage before the data is needed |
 //! | `post`, `relay` | What sessions ask of all that, and passing them on to the leader |
 
 mod card;
+mod census;
 mod copy;
 mod duty;
 mod entrance;
@@ -36,6 +37,7 @@ mod store;
 
 pub use self::card::{belongs_to_cluster, leave_cluster};
 pub use self::entry::{Group, Piece};
+
 pub use self::node::Node;
 pub use self::post::Post;
 pub use self::replica::Replica;

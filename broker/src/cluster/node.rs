@@ -8,7 +8,7 @@ use holdline_journal::{Journal, Reader, Staging, exists};
 use holdline_protocol::address::Address;
 use tokio::sync::{mpsc, watch};
 use tokio_util::task::AbortOnDropHandle;
-use tracing::{error, info};
+use tracing::{error, info, warn};
 
 use super::card::{Card, Stage, Wallet};
 use super::link::{Holding, answering};
@@ -56,7 +56,7 @@ impl Node {
             standing: watch::Sender::new(Standing::Adrift),
             shutdown: service.shutdown.clone(),
             member: Default::default(),
-            trouble: Default::default(),
+            troubles: Default::default(),
             last_caller: Default::default(),
             settings,
             storage,
@@ -75,11 +75,15 @@ impl Node {
 
 fn look(storage: Arc<dyn Storage>) -> io::Result<(Option<Card>, Holding)> {
     let card = Card::read(&*storage)?;
-    let held = if card.is_some() || super::belongs_to_cluster(&*storage) && exists(&*storage)? {
+    let held = if card.is_some() {
         Holding::Cluster
     } else if !exists(&*storage)? {
         Holding::Nothing
     } else if has_marks(&Reader::inspect(storage)?.0)? {
+        warn!(
+            "this is a cluster's log, and the node's own file is missing or damaged, so it will be \
+             rebuilt from the others; to restore a backup, first run a single broker on it"
+        );
         Holding::Cluster
     } else {
         Holding::OwnLog

@@ -54,7 +54,7 @@ impl Post {
 
     /// Why it is adrift, if it is and knows.
     pub fn trouble(&self) -> String {
-        self.site.trouble.lock().unwrap().clone()
+        self.site.troubles.lock().unwrap().back().cloned().unwrap_or_default()
     }
 
     pub fn is_damaged(&self) -> bool {
@@ -112,7 +112,7 @@ impl Post {
             return report::Cluster { node, ..Default::default() };
         };
         if self.standing() == Standing::Leading {
-            return member.steward.roster(member);
+            return member.census.roster(member);
         } else if let Some(heard) =
             member.pulse.latest().filter(|_| self.standing() > Standing::Adrift)
         {

@@ -13,8 +13,8 @@ use holdline_protocol::report;
 use openraft::async_runtime::WatchReceiver;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, watch};
-use tokio::time::{Instant, sleep};
-use tracing::{debug, info};
+use tokio::time::{Instant, sleep, timeout};
+use tracing::{debug, info, warn};
 
 use super::link::{self, Link, Message, Purpose, out_of_turn};
 use super::member::{Exit, Member};
@@ -34,9 +34,12 @@ pub struct Report {
     pub urls: Vec<String>,
     pub is_admitted: bool,
     pub is_damaged: bool,
+    pub is_disk_full: bool,
     pub is_current: bool,
     pub next_seq: u64,
     pub connections: u64,
+    /// The MQTT tunnels whose clients have left since the last report.
+    pub left: Vec<u64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -46,6 +49,7 @@ pub struct Briefing {
     pub index: u64,
     /// The founder does not serve until all have joined.
     pub is_serving: bool,
+    pub has_vote: bool,
     pub order: Order,
     pub roster: report::Cluster,
 }
@@ -78,6 +82,7 @@ pub struct Pulse {
     begun: AtomicU64,
     is_due: Notify,
     lag: Mutex<Lag>,
+    left: Mutex<Vec<u64>>,
 }
 
 #[derive(Default)]
@@ -97,9 +102,11 @@ impl Report {
             urls: site.urls.clone(),
             is_admitted: site.wallet.card().is_admitted,
             is_damaged: member.store.damage.is_damaged(),
+            is_disk_full: member.store.is_disk_full.load(Ordering::Relaxed),
             is_current: member.pulse.is_within(member, CAUGHT_UP),
             next_seq: member.reach.lock().unwrap().next_seq,
             connections: site.door.connections() as u64,
+            left: Vec::new(),
         }
     }
 }
@@ -127,11 +134,19 @@ impl Pulse {
         found.ok().and_then(|heard| heard.clone()).expect("this holds the sender")
     }
 
+    /// Tells the leader that the client of this tunnel has left.
+    pub async fn report_leaving(&self, tunnel: u64) {
+        self.left.lock().unwrap().push(tunnel);
+        let _ = timeout(OUT_OF_TOUCH_AFTER, self.fresh()).await;
+    }
+
     /// What a node that does not lead can do, if it stood thus before.
     pub fn standing(&self, member: &Member, before: Standing) -> Standing {
         let allowed = if before == Standing::Following { BEHIND } else { CAUGHT_UP };
         match self.latest().filter(|heard| heard.briefing.is_serving) {
             None => Standing::Adrift,
+            // Whoever waits for readiness before stopping the next node counts on this vote.
+            Some(heard) if !heard.briefing.has_vote => Standing::Behind,
             Some(heard) if heard.briefing.order != Order::CarryOn => Standing::Behind,
             Some(_) if member.store.damage.is_damaged() => Standing::Behind,
             Some(_) if self.is_within(member, allowed) => Standing::Following,
@@ -159,6 +174,7 @@ impl Pulse {
 
 pub async fn run(member: Arc<Member>) {
     let (mut changes, mut link, mut failures) = (member.raft.server_metrics(), None, 0);
+    let mut in_touch_at = Instant::now();
     loop {
         let known = member.known_leader();
         let reporting = async {
@@ -171,11 +187,12 @@ pub async fn run(member: Arc<Member>) {
                     .map_or(&addresses[guess % addresses.len()], |(at, _): &(String, _)| at)
                     .clone();
                 match report(&member, &address, &mut link).await {
-                    Ok(()) => failures = 0,
+                    Ok(()) => (failures, in_touch_at) = (0, Instant::now()),
                     Err(error) => {
                         failures += 1;
                         debug!("cannot report to {address}: {error}");
                         if member.site.standing() == Standing::Adrift
+                            && in_touch_at.elapsed() > OUT_OF_TOUCH_AFTER
                             && guess % addresses.len() == 0
                         {
                             member.site.note_trouble(format!(
@@ -185,8 +202,10 @@ pub async fn run(member: Arc<Member>) {
                         return sleep(INTERVAL / 2).await;
                     }
                 }
+            } else {
+                in_touch_at = Instant::now();
             }
-            let _ = tokio::time::timeout(INTERVAL, member.pulse.is_due.notified()).await;
+            let _ = timeout(INTERVAL, member.pulse.is_due.notified()).await;
         };
         let leader_changed =
             async { while member.known_leader() == known && changes.changed().await.is_ok() {} };
@@ -218,18 +237,24 @@ async fn report(
         }
     };
     let (number, asked_at) = (pulse.begun.fetch_add(1, Ordering::SeqCst) + 1, Instant::now());
-    let Message::Briefing(briefing) =
-        link::ask(&mut link, Message::Pulse(Report::of(member))).await?
-    else {
+    let left = pulse.left.lock().unwrap().clone();
+    let (told, report) = (left.len(), Report { left, ..Report::of(member) });
+    let Message::Briefing(briefing) = link::ask(&mut link, Message::Pulse(report)).await? else {
         return Err(out_of_turn());
     };
+    pulse.left.lock().unwrap().drain(..told);
     match &briefing.order {
         Order::CarryOn if !site.wallet.card().is_admitted => {
             site.wallet.update(|card| card.is_admitted = true).await?;
         }
         Order::Wait(Some(reason)) => site.note_trouble(format!("this node cannot join: {reason}")),
         Order::CarryOn | Order::Wait(None) => {}
-        Order::Rebuild => member.leave(Exit::Rebuild),
+        Order::Rebuild => {
+            let is_damaged = member.store.damage.is_damaged();
+            let fault = if is_damaged { "is damaged" } else { "lacks entries that it once had" };
+            warn!("this node is rebuilt from the others, since its log {fault}");
+            member.leave(Exit::Rebuild);
+        }
         Order::Leave => member.leave(Exit::Removed),
     }
     if pulse.latest().is_none_or(|before| before.briefing.leader != briefing.leader) {

@@ -71,6 +71,8 @@ pub fn config() -> openraft::Config {
         enable_pre_vote: Some(true),
         // Otherwise a leader that can send and not hear would keep the others from electing one.
         quorum_loss_probe_interval: Some(3 * ELECTION_MILLIS.end),
+        // Otherwise a leader that restarts would stand at once, and depose its successor.
+        enable_leader_restore: Some(false),
         // Only retention knows what may go. When it asks for a snapshot, all before that does.
         snapshot_policy: SnapshotPolicy::Never,
         max_in_snapshot_log_to_keep: 0,

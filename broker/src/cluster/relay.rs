@@ -36,6 +36,14 @@ pub struct Origin {
     is_local: bool,
     certificates: Vec<Vec<u8>>,
     speech: Speech,
+    tunnel: u64,
+}
+
+/// What the leader keeps of that.
+pub struct Relayed {
+    pub speech: Speech,
+    pub chain: Chain,
+    pub tunnel: u64,
 }
 
 /// What a client speaks, once TLS and any WebSocket are taken off.
@@ -51,11 +59,14 @@ pub struct Tunnel<Way = Box<dyn Transport>> {
     pub leader: NodeId,
     /// The leader that this node knew of at first could not be reached.
     pub had_to_wait: bool,
+    /// Present if its client may have a will, so that it matters who ends it.
+    number: Option<u64>,
 }
 
 impl<Way> Tunnel<Way> {
     pub fn map<Other>(self, wrap: impl FnOnce(Way) -> Other) -> Tunnel<Other> {
-        Tunnel { way: wrap(self.way), leader: self.leader, had_to_wait: self.had_to_wait }
+        let Self { way, leader, had_to_wait, number } = self;
+        Tunnel { way: wrap(way), leader, had_to_wait, number }
     }
 }
 
@@ -67,6 +78,7 @@ impl Origin {
             is_local: kind.is_local,
             certificates: chain.into_iter().flatten().map(|one| one.to_vec()).collect(),
             speech: Speech::Native,
+            tunnel: 0,
         }
     }
 
@@ -77,7 +89,7 @@ impl Origin {
             transport,
             peer: self.peer,
             kind,
-            relayed: Some((self.speech, chain).into()),
+            relayed: Some(Relayed { speech: self.speech, chain, tunnel: self.tunnel }.into()),
         })
     }
 }
@@ -87,14 +99,16 @@ impl Post {
     pub async fn tunnel(&self, guest: &Guest, speech: Speech) -> Result<Tunnel, ErrorCode> {
         let opening = async {
             let member = self.member.as_ref().filter(|_| self.standing() > Standing::Adrift)?;
-            let origin = Origin { speech, ..*guest.origin.clone()? };
+            let number = (speech == Speech::Mqtt).then(|| fastrand::u64(..));
+            let origin =
+                Origin { speech, tunnel: number.unwrap_or_default(), ..*guest.origin.clone()? };
             let purpose = Purpose::Tunnel(self.site.wallet.card().cluster?, origin);
             let (mut heard, mut had_to_wait) = (member.pulse.latest()?, false);
             loop {
                 let leader = heard.briefing.leader;
                 let dialling = dial(&self.site.settings, &heard.address, &purpose);
                 if let Ok(Ok((way, _))) = self.while_leading(leader, dialling).await {
-                    return Some(Tunnel { way, leader, had_to_wait });
+                    return Some(Tunnel { way, leader, had_to_wait, number });
                 }
                 (heard, had_to_wait) = (member.pulse.fresh().await, true);
                 if heard.briefing.leader == leader {
@@ -103,6 +117,11 @@ impl Post {
             }
         };
         self.relief.run_until_cancelled(opening).await.flatten().ok_or_else(|| self.excuse())
+    }
+
+    /// Whether a tunnel that has closed was ended by its client. If not, the node between has failed.
+    pub fn has_client_left(&self, tunnel: u64) -> bool {
+        self.member.as_ref().is_some_and(|member| member.census.has_client_left(tunnel))
     }
 
     /// Runs `work` until this shift ends or another node leads. A leader may die without closing
@@ -126,9 +145,10 @@ impl Post {
     pub async fn splice(
         &self,
         (mut client, mut upkeep): (Pipe, Upkeep),
-        Tunnel { way: mut upstream, leader, .. }: Tunnel<Pipe>,
+        Tunnel { way: mut upstream, leader, number, .. }: Tunnel<Pipe>,
         guest: &Guest,
     ) {
+        let mut has_client_left = false;
         let carrying = async {
             let mut is_answered = false;
             loop {
@@ -143,13 +163,17 @@ impl Post {
                 tokio::select! {
                     biased;
                     pumped = poll_fn(|task| upstream.poll_pump(task, is_sent_back)) => pumped?,
-                    pumped = upkeep.pump(&mut client, is_sent_on) => pumped?,
+                    pumped = upkeep.pump(&mut client, is_sent_on) => pumped.inspect_err(|_| has_client_left = true)?,
                 };
             }
         };
         let ended: Result<Result<Result<!, LinkError>, _>, _> =
             guest.payer.dismissal.ends(self.while_leading(leader, carrying)).await;
         debug!("no longer passed on to the leader: {ended:?}");
+        if let Some((member, number)) = self.member.as_ref().zip(number).filter(|_| has_client_left)
+        {
+            member.pulse.report_leaving(number).await;
+        }
         guest
             .see_off(async { tokio::join!(biased; upstream.close(), upkeep.close(&mut client)) })
             .await;

@@ -1,7 +1,8 @@
 //! The committer's end of Raft's log: proposing groups, and taking those that are committed.
 
 use std::io;
-use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, MutexGuard};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -15,7 +16,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::entry::{Group, Piece, group_of};
-use super::member::{Member, Reach};
+use super::member::{Leftover, Member, Reach};
 use super::raft::LeaderId;
 use super::store::{DamageWatch, Progress, Reading, is_damage};
 use crate::limits::{GROUP_BYTES, TICK};
@@ -86,6 +87,14 @@ impl Replica {
 
     pub fn progress(&self) -> Progress {
         self.member.store.progress()
+    }
+
+    pub fn note_disk_full(&self, is_full: bool) {
+        self.member.store.is_disk_full.store(is_full, Ordering::Relaxed);
+    }
+
+    pub fn leftover(&self) -> MutexGuard<'_, Option<Leftover>> {
+        self.member.leftover.lock().unwrap()
     }
 
     pub fn next_seq(&self) -> u64 {
@@ -223,7 +232,7 @@ impl Replica {
         let mut ledger = self.member.store.ledger();
         let head = ledger.head_after(segment).expect("the newest segments are kept").clone();
         let index = head.log_id().index;
-        let is_spared = ledger.is_spared(index, needs_room);
+        let is_spared = ledger.laggards.is_any_within(ledger.purged.index..index, needs_room);
         if !is_spared && ledger.wanted_snapshot.last_log_id < head.snapshot.last_log_id {
             ledger.wanted_snapshot = head.snapshot;
         }

@@ -1,5 +1,6 @@
 //! This process as a node: what lasts while it joins, follows, leads and is rebuilt.
 
+use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, Weak};
 
 use holdline_journal::storage::Storage;
@@ -13,6 +14,8 @@ use super::member::Member;
 use super::settings::Cluster;
 use crate::door::Door;
 use crate::listener::Arrival;
+
+const TROUBLES_REMEMBERED: usize = 8;
 
 pub struct Site {
     pub settings: Arc<Cluster>,
@@ -31,8 +34,8 @@ pub struct Site {
     /// The address of the node that has last asked for it. After a long absence, that may be the only
     /// one that it knows of the cluster as it is now.
     pub last_caller: Mutex<Option<String>>,
-    /// Why it is adrift.
-    pub trouble: Mutex<String>,
+    /// Why it is adrift, with the latest reason last.
+    pub troubles: Mutex<VecDeque<String>>,
 }
 
 /// What a node can do for clients, from least to most.
@@ -40,7 +43,7 @@ pub struct Site {
 pub enum Standing {
     /// It has no word from a leader with a majority, and turns them away.
     Adrift,
-    /// Its log is behind or damaged, so it passes them all on.
+    /// Its log is behind or damaged, or it has no vote yet, so it passes them all on.
     Behind,
     /// It serves subscribers without a name, and passes the rest on.
     Following,
@@ -60,17 +63,29 @@ impl Site {
             before != standing
         });
         if before == Standing::Adrift && standing > before {
-            self.trouble.lock().unwrap().clear();
+            self.troubles.lock().unwrap().clear();
         }
         before
     }
 
-    /// Logs only changes, so that a long outage is a few lines.
+    /// Logs only news, so that a long outage is a few lines.
     pub fn note_trouble(&self, text: String) {
         let text = text.replace(char::is_control, " ");
-        if std::mem::replace(&mut *self.trouble.lock().unwrap(), text.clone()) != text {
+        if self.remember_trouble(text.clone()) {
             warn!("{text}");
         }
+    }
+
+    /// Says whether it is news.
+    pub fn remember_trouble(&self, text: String) -> bool {
+        let mut recent = self.troubles.lock().unwrap();
+        let is_news = !recent.contains(&text);
+        recent.retain(|one| *one != text);
+        recent.push_back(text);
+        if recent.len() > TROUBLES_REMEMBERED {
+            recent.pop_front();
+        }
+        is_news
     }
 
     pub fn member(&self) -> Option<Arc<Member>> {

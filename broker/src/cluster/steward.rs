@@ -8,11 +8,11 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use holdline_protocol::error::{ErrorCode, ProtocolError};
-use holdline_protocol::report;
 use openraft::{BasicNode, ChangeMembers, ReadPolicy};
 use tokio::time::{Instant, sleep, timeout};
 use tracing::{debug, info};
 
+use super::census::FRESH;
 use super::member::Member;
 use super::pulse::{Briefing, INTERVAL, Order, Report};
 use super::raft::{Membership, NodeId, OUT_OF_TOUCH_AFTER};
@@ -20,9 +20,6 @@ use super::site::Standing;
 use crate::limits::MAX_NODES;
 
 const ROUND: Duration = Duration::from_millis(100);
-
-/// A node that has not reported for this long is unreachable.
-const FRESH: Duration = Duration::from_secs(1);
 
 /// After this long, another life with its number may take its place.
 const REPLACEABLE_AFTER: Duration = Duration::from_secs(3);
@@ -34,9 +31,6 @@ type Change = ChangeMembers<NodeId, BasicNode>;
 
 #[derive(Default)]
 pub struct Steward {
-    reports: Mutex<BTreeMap<NodeId, (Report, Instant)>>,
-    /// When it began to lead, before which it heard no reports.
-    since: Mutex<Option<Instant>>,
     /// The node that was last told to rebuild.
     rebuilding: Mutex<Option<(NodeId, Instant)>>,
     /// It is to be removed, which its successor must do.
@@ -56,10 +50,10 @@ pub async fn run(member: Arc<Member>) {
             member.raft.runtime_config().elect(may_stand);
         }
         if member.leadership().is_some() {
-            steward.since.lock().unwrap().get_or_insert_with(Instant::now);
+            member.census.since.lock().unwrap().get_or_insert_with(Instant::now);
             steward.attend(&member).await;
         } else {
-            *steward.since.lock().unwrap() = None;
+            *member.census.since.lock().unwrap() = None;
             steward.is_resigning.store(false, Ordering::Relaxed);
             member.store.damage.is_past_help.store(false, Ordering::Relaxed);
         }
@@ -70,7 +64,7 @@ pub async fn run(member: Arc<Member>) {
 pub async fn brief(member: &Member, report: Report) -> io::Result<Briefing> {
     let (steward, not_leading) = (&member.steward, || io::Error::other("it does not lead"));
     member.leadership().ok_or_else(not_leading)?;
-    steward.reports.lock().unwrap().insert(report.id, (report.clone(), Instant::now()));
+    member.census.note(report.clone());
     if member.site.wallet.card().awaited_voters == 0 {
         // It may have been elected a moment ago.
         let mut standing = member.site.standing.subscribe();
@@ -83,38 +77,41 @@ pub async fn brief(member: &Member, report: Report) -> io::Result<Briefing> {
         index: read?.map_err(|_| not_leading())?.index(),
         leader: member.id,
         is_serving: member.site.wallet.card().awaited_voters == 0,
+        has_vote: has_vote(member, report.id),
         order: steward.order_for(member, &report),
-        roster: steward.roster(member),
+        roster: member.census.roster(member),
     })
 }
 
-fn membership(member: &Member) -> Membership {
-    member.metrics(|metrics| metrics.membership_config.membership().clone())
+/// Whether `node` counts towards every majority, whatever becomes of a change that is under way.
+fn has_vote(member: &Member, node: NodeId) -> bool {
+    let committed = member.store.ledger().committed_membership().membership().clone();
+    let both = [committed, member.membership()];
+    both.iter().flat_map(Membership::get_joint_config).all(|voters| voters.contains(&node))
+}
+
+/// Retention leaves the entries that a node has yet to get, while there is room.
+fn spare_entries(member: &Member) {
+    let matched = member.metrics(|metrics| metrics.replication.clone()).unwrap_or_default();
+    for (node, last) in matched.into_iter().filter(|(node, _)| *node != member.id) {
+        let heard_at = member.census.heard_at(node);
+        member.store.ledger().laggards.note(node, last.map(|last| last.index), heard_at);
+    }
 }
 
 impl Steward {
-    /// The reports that are fresh, with its own.
-    fn fresh(&self, member: &Member) -> BTreeMap<NodeId, Report> {
-        let own = Report { is_current: true, ..Report::of(member) };
-        let reports = self.reports.lock().unwrap();
-        let fresh = reports.values().filter(|(_, at)| at.elapsed() < FRESH);
-        fresh.map(|(report, _)| report.clone()).chain([own]).map(|one| (one.id, one)).collect()
-    }
-
-    fn has_been_gone(&self, member: &Member, node: NodeId, time: Duration) -> bool {
-        let heard_at = self.reports.lock().unwrap().get(&node).map(|(_, at)| *at);
-        let known_since = heard_at.max(*self.since.lock().unwrap());
-        node != member.id && known_since.is_some_and(|at| at.elapsed() > time)
-    }
-
     /// Why a node cannot be taken in, if it cannot.
-    fn obstacle(&self, member: &Member, all: &Membership, node: NodeId) -> Option<String> {
-        let is_rival = |other: NodeId| {
-            other.number == node.number && !self.has_been_gone(member, other, REPLACEABLE_AFTER)
+    fn obstacle(&self, member: &Member, all: &Membership, report: &Report) -> Option<String> {
+        let node = report.id;
+        // One at the same address cannot be running any more.
+        let is_rival = |(id, other): &(&NodeId, &BasicNode)| {
+            let is_alive =
+                **id == member.id || member.census.heard_at(**id).elapsed() < REPLACEABLE_AFTER;
+            id.number == node.number && other.addr != report.address && is_alive
         };
         let numbers =
             BTreeSet::from_iter(all.nodes().map(|(id, _)| id.number).chain([node.number]));
-        match all.nodes().find(|(id, _)| is_rival(**id)) {
+        match all.nodes().find(is_rival) {
             Some((_, other)) => {
                 Some(format!("node {} at {} was heard from lately", node.number, other.addr))
             }
@@ -124,12 +121,12 @@ impl Steward {
     }
 
     fn order_for(&self, member: &Member, report: &Report) -> Order {
-        let (all, fresh) = (membership(member), self.fresh(member));
+        let (all, fresh) = (member.membership(), member.census.fresh(member));
         let is_listed = member.store.ledger().committed_membership().get_node(&report.id).is_some();
         match (is_listed, all.get_node(&report.id).is_some()) {
             (false, false) if report.is_admitted => return Order::Leave,
             _ if member.forgetful.includes(report.id) => return Order::Rebuild,
-            (false, false) => return Order::Wait(self.obstacle(member, &all, report.id)),
+            (false, false) => return Order::Wait(self.obstacle(member, &all, report)),
             (false, true) => return Order::Wait(None),
             (true, _) if !report.is_damaged => return Order::CarryOn,
             (true, _) => {}
@@ -150,8 +147,9 @@ impl Steward {
     }
 
     async fn attend(&self, member: &Member) {
-        let (all, fresh) = (membership(member), self.fresh(member));
-        self.spare_entries(member, &all);
+        let (all, fresh) = (member.membership(), member.census.fresh(member));
+        member.census.forget_strangers(member);
+        spare_entries(member);
         let is_past_help =
             all.voter_ids().all(|voter| fresh.get(&voter).is_some_and(|one| one.is_damaged));
         member.store.damage.is_past_help.store(is_past_help, Ordering::Relaxed);
@@ -167,7 +165,8 @@ impl Steward {
             let _ = member.site.wallet.update(|card| card.awaited_voters = 0).await;
         }
         let _turn = self.changing.lock().await;
-        if let Some((change, news)) = self.next_change(member, &membership(member), &fresh, awaited)
+        if let Some((change, news)) =
+            self.next_change(member, &member.membership(), &fresh, awaited)
         {
             match timeout(OUT_OF_TOUCH_AFTER, member.raft.change_membership(change, false)).await {
                 Ok(Ok(_)) => info!("{news}"),
@@ -188,7 +187,7 @@ impl Steward {
         if all.get_joint_config().len() > 1 {
             return Some((Change::ReplaceAllVoters(voters), "finished a change of voters".into()));
         }
-        for Report { id, address, is_admitted, .. } in fresh.values() {
+        for report @ Report { id, address, is_admitted, .. } in fresh.values() {
             let (node, number) = (BTreeMap::from([(*id, BasicNode::new(address))]), id.number);
             match all.get_node(id) {
                 Some(listed) if listed.addr != *address => {
@@ -197,7 +196,7 @@ impl Steward {
                         format!("node {number} has moved to {address:?}"),
                     ));
                 }
-                None if !is_admitted && self.obstacle(member, all, *id).is_none() => {
+                None if !is_admitted && self.obstacle(member, all, report).is_none() => {
                     let earlier =
                         all.non_write_voter_ids().filter(|other| other.number == number).collect();
                     let change =
@@ -219,37 +218,24 @@ impl Steward {
         })
     }
 
-    /// Retention leaves the entries that a node has yet to get, while there is room.
-    fn spare_entries(&self, member: &Member, all: &Membership) {
-        let matched = member.metrics(|metrics| metrics.replication.clone()).unwrap_or_default();
-        let since = self.since.lock().unwrap().unwrap_or_else(Instant::now);
-        let mut reports = self.reports.lock().unwrap();
-        reports.retain(|id, (_, at)| all.get_node(id).is_some() || at.elapsed() < FRESH);
-        let mut ledger = member.store.ledger();
-        for (node, last) in matched.into_iter().filter(|(node, _)| *node != member.id) {
-            let has = last.map_or(ledger.purged.index, |last| last.index);
-            ledger.spare(node, has, reports.get(&node).map_or(since, |(_, at)| *at));
-        }
-    }
-
-    /// The sound voter that is best placed to lead next.
-    fn successor(&self, member: &Member) -> Option<NodeId> {
-        let (all, fresh) = (membership(member), self.fresh(member));
-        let matched = member.metrics(|metrics| metrics.replication.clone())?;
-        let is_fit =
-            |id: &NodeId| *id != member.id && fresh.get(id).is_some_and(|one| !one.is_damaged);
-        all.voter_ids().filter(is_fit).max_by_key(|id| matched.get(id).copied().flatten())
-    }
-
     pub fn must_step_down(&self, member: &Member) -> bool {
-        let is_unfit =
-            member.store.damage.is_damaged() || self.is_resigning.load(Ordering::Relaxed);
-        member.leaving.is_cancelled() || (is_unfit && self.successor(member).is_some())
+        let (store, progress) = (&member.store, member.store.progress());
+        let must_go = store.damage.is_damaged() || self.is_resigning.load(Ordering::Relaxed);
+        let (is_full, is_stuck) = (store.is_disk_full.load(Ordering::Relaxed), progress.is_stuck());
+        // If the others' disks are no better, a change would only add an election.
+        let is_better = |(next, has): (Report, u64)| {
+            must_go || (is_full && !next.is_disk_full) || (is_stuck && has > progress.written)
+        };
+        let is_unfit = must_go || is_full || is_stuck;
+        member.leaving.is_cancelled()
+            || (is_unfit && member.census.successor(member).is_some_and(is_better))
     }
 
     /// Says whether there is a node to hand over to.
     pub async fn hand_over(&self, member: &Member) -> bool {
-        let Some(successor) = self.successor(member) else { return false };
+        let Some((Report { id: successor, .. }, _)) = member.census.successor(member) else {
+            return false;
+        };
         info!("handing the lead over to node {}", successor.number);
         member.raft.trigger().transfer_leader(successor).await.is_ok()
     }
@@ -257,7 +243,7 @@ impl Steward {
     /// Takes out every life of the node with this `number`.
     pub async fn remove(&self, member: &Member, number: u16) -> Result<(), ProtocolError> {
         let _turn = self.changing.lock().await;
-        let (all, fresh) = (membership(member), self.fresh(member));
+        let (all, fresh) = (member.membership(), member.census.fresh(member));
         let lives =
             BTreeSet::from_iter(all.nodes().map(|(id, _)| *id).filter(|id| id.number == number));
         let staying = BTreeSet::from_iter(all.voter_ids().filter(|id| !lives.contains(id)));
@@ -269,7 +255,8 @@ impl Steward {
                 ErrorCode::CANNOT_REMOVE_NODE.because("events would then be on one disk only")
             );
         } else if 2 * reachable <= staying.len() {
-            let is_known = self.since.lock().unwrap().is_some_and(|since| since.elapsed() > FRESH);
+            let is_known =
+                member.census.since.lock().unwrap().is_some_and(|since| since.elapsed() > FRESH);
             let code =
                 if is_known { ErrorCode::CANNOT_REMOVE_NODE } else { ErrorCode::LEADER_CHANGED };
             return Err(code.because("the nodes that are reachable would be no majority"));
@@ -284,40 +271,5 @@ impl Steward {
         changed.map_err(|error| ErrorCode::LEADER_CHANGED.because(error))?;
         info!("removed node {number}");
         Ok(())
-    }
-
-    pub fn roster(&self, member: &Member) -> report::Cluster {
-        let (all, fresh) = (membership(member), self.fresh(member));
-        let (voters, head) = (BTreeSet::from_iter(all.voter_ids()), fresh[&member.id].next_seq);
-        let reports = self.reports.lock().unwrap();
-        let describe = |(id, node): (&NodeId, &BasicNode)| {
-            let last = fresh.get(id).or(reports.get(id).map(|(report, _)| report));
-            let role = match voters.contains(id) {
-                true if *id == member.id => "leader",
-                true => "follower",
-                false => "learner",
-            };
-            let state = match fresh.get(id) {
-                None => "unreachable",
-                Some(report) if report.is_damaged => "damaged",
-                Some(report) if !report.is_current => "behind",
-                Some(_) => "ok",
-            };
-            report::Node {
-                number: id.number,
-                address: node.addr.clone(),
-                urls: last.map(|report| report.urls.clone()).unwrap_or_default(),
-                role: role.into(),
-                state: state.into(),
-                behind_events: last.map(|report| head.saturating_sub(report.next_seq)),
-                connections: fresh.get(id).map(|report| report.connections),
-            }
-        };
-        report::Cluster {
-            node: member.id.number,
-            leader: Some(member.id.number),
-            term: member.metrics(|metrics| metrics.current_term),
-            nodes: all.nodes().map(describe).collect(),
-        }
     }
 }

@@ -98,7 +98,7 @@ pub fn run(flags: &Flags, hosts: &Hosts) -> anyhow::Result<()> {
     let start = match nodes {
         None => format!("Start the broker:\n  holdline-broker --config {config}\n"),
         Some(nodes) => nodes.hosts().fold(
-            "Copy those files to each machine, and start each node there:\n".into(),
+            "Copy those files to each machine, apart from ca.key and admin.token, and start each node:\n".into(),
             |text, (number, host)| {
                 format!(
                     "{text}  holdline-broker --config {config} --node {number}    # on {host}\n"

@@ -71,7 +71,7 @@ impl Committer {
         );
         let is_blocking = log.sink.reader().is_blocking();
         let committer = Self {
-            retention: Retention::new(&config),
+            retention: Retention::new(&config, &log),
             space: Space::new(&config, gate.clone()),
             desk: Desk {
                 holds: Holds::new(&log, gate.clone()),
@@ -99,7 +99,7 @@ impl Committer {
         let served = self.serve().await;
         self.requests.close();
         // A job has files open, and the lock must not be free while it does.
-        self.retention.abandon_job().await;
+        self.retention.abandon_job(&mut self.desk.log).await;
         self.desk.feed.finish_reads().await;
         match served? {
             End::Finished => self.desk.log.close(),
@@ -209,7 +209,7 @@ impl Committer {
                 Err(error) if is_full(&error) && !self.requests.is_closed() => {}
                 ended => return ended,
             }
-            self.space.note_full();
+            self.space.note_full(log);
             sleep(TICK).await;
         }
         feed.extend(stored.drain(..), log);

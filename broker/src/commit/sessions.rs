@@ -90,11 +90,11 @@ pub(super) fn delete_deserted_groups(desk: &mut Desk) {
 }
 
 /// Its client has gone.
-pub(super) fn close(desk: &mut Desk, name: &Name, expiry_seconds: u32, withdraws_will: bool) {
+pub(super) fn close(desk: &mut Desk, name: &Name, how: Step, withdraws_will: bool) {
     let Some(session) = desk.session(name).filter(|one| one.gone_since.is_none()) else { return };
     let groups = Vec::from_iter(session.groups().cloned());
     let withdrawal = withdraws_will.then_some(Step::WillGone);
-    desk.step(name, withdrawal.into_iter().chain([Step::Closed { expiry_seconds }]));
+    desk.step(name, withdrawal.into_iter().chain([how]));
     groups.iter().for_each(|group| delete_if_deserted(desk, group));
     attend_to(desk, name);
 }

@@ -34,6 +34,7 @@ pub struct Tenancy {
 struct Closing {
     expiry_seconds: u32,
     withdraws_will: bool,
+    is_interrupted: bool,
 }
 
 /// A persistent session, as its new connection finds it.
@@ -99,7 +100,13 @@ impl Tenancy {
     }
 
     pub fn on_close(&self, expiry_seconds: u32, withdraws_will: bool) {
-        *self.closing.lock().unwrap() = Closing { expiry_seconds, withdraws_will };
+        *self.closing.lock().unwrap() =
+            Closing { expiry_seconds, withdraws_will, is_interrupted: false };
+    }
+
+    /// The cluster has dropped the client, which has its time to come back.
+    pub fn note_interruption(&self) {
+        self.closing.lock().unwrap().is_interrupted = true;
     }
 
     /// Queues `batch` as [`Sender::post`] does, in one commit with `steps`. Each may have the offset
@@ -188,7 +195,8 @@ impl Tenancy {
 
 impl Drop for Tenancy {
     fn drop(&mut self) {
-        let Closing { expiry_seconds, withdraws_will } = *self.closing.get_mut().unwrap();
+        let Closing { expiry_seconds, withdraws_will, is_interrupted } =
+            *self.closing.get_mut().unwrap();
         // It is the broker that leaves, and the client has its time to come back.
         if self.stopping.is_cancelled() && !withdraws_will {
             return;
@@ -197,7 +205,9 @@ impl Drop for Tenancy {
         self.sender.intake.send(move |desk| {
             let leave = HolderRequest::Leave { seen_through: 0, is_exact: false };
             desk.holds.serve(&mut desk.log, seat, leave, Vec::new());
-            sessions::close(desk, &name, expiry_seconds, withdraws_will);
+            let step =
+                if is_interrupted { Step::Interrupted } else { Step::Closed { expiry_seconds } };
+            sessions::close(desk, &name, step, withdraws_will);
         });
     }
 }

@@ -29,6 +29,8 @@ pub struct Guest {
     pub scheme: Scheme,
     /// Present if it may have to be passed on to a cluster's leader.
     pub origin: Option<Box<Origin>>,
+    /// Present if another node has passed it on to this one.
+    pub tunnel: Option<u64>,
     pub(super) serial: u64,
     pub(super) source: Source,
     /// For a login without a token.
@@ -44,7 +46,17 @@ impl Guest {
         activity: Arc<Activity>,
     ) -> Self {
         let (scheme, certificate) = (Scheme::TCP, Proof::None);
-        Self { door, payer, activity, scheme, origin: None, serial, source, certificate }
+        Self {
+            door,
+            payer,
+            activity,
+            scheme,
+            origin: None,
+            tunnel: None,
+            serial,
+            source,
+            certificate,
+        }
     }
 
     /// Notes the certificate that a handshake under `tls` has verified.

@@ -252,5 +252,8 @@ pub const RECENT_ENTRY_BYTES: usize = TAIL_BYTES;
 pub const SPARE_ENTRIES_FOR: Duration = Duration::from_secs(3600);
 
 /// Without room, retention still waits for a node that is catching up, unless it stands still this
-/// long. That is time for one that has taken a copy to verify some gigabytes and start.
-pub const STALLED_AFTER: Duration = Duration::from_secs(10);
+/// long.
+pub const STALLED_AFTER: Duration = Duration::from_secs(1);
+
+/// One that takes a copy gets time to verify some gigabytes and start.
+pub const COPY_STALLED_AFTER: Duration = Duration::from_secs(10);

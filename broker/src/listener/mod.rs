@@ -11,14 +11,14 @@ use futures_util::stream::{self, Stream};
 use holdline_protocol::address::{Address, Endpoint, Scheme};
 use holdline_protocol::link::Transport;
 use holdline_transport::socket::tune_tcp;
-use holdline_transport::tls::Chain;
+
 use socket2::{SockRef, TcpKeepalive};
 use tokio::net::{TcpListener, TcpSocket, lookup_host};
 use tokio::sync::mpsc;
 use tracing::warn;
 
 use crate::Error;
-use crate::cluster::relay::Speech;
+use crate::cluster::relay::Relayed;
 use crate::limits::KEEPALIVE_AFTER;
 
 /// Room for a fleet that reconnects all at once. The system may allow less.
@@ -58,7 +58,7 @@ pub(crate) struct Arrival {
     pub peer: Option<SocketAddr>,
     pub kind: Kind,
     /// If another node has passed it on: what it speaks, and its certificates.
-    pub relayed: Option<Box<(Speech, Chain)>>,
+    pub relayed: Option<Box<Relayed>>,
 }
 
 impl Kind {

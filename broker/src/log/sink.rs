@@ -31,9 +31,13 @@ impl Sink {
         }
     }
 
+    pub fn replica(&self) -> Option<&Replica> {
+        if let Self::Replica(replica) = self { Some(replica) } else { None }
+    }
+
     /// In a cluster, damage is mended instead of passed over.
     pub fn damage(&self) -> Option<Arc<DamageWatch>> {
-        if let Self::Replica(replica) = self { Some(replica.damage()) } else { None }
+        self.replica().map(Replica::damage)
     }
 
     /// Those that the state has reached.

@@ -20,7 +20,7 @@ use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
-use futures_util::future::{BoxFuture, FutureExt};
+use futures_util::future::{BoxFuture, FutureExt, TryFutureExt};
 use holdline_journal::storage::run_work;
 use holdline_journal::{Segment, is_full};
 use tracing::error;
@@ -37,7 +37,8 @@ use crate::log::record::Record;
 pub enum Done {
     Swept(Arc<Segment>, Range<u64>),
     Counted(Count),
-    Indexed,
+    /// An index, or any job of an earlier shift.
+    Other,
     /// The cluster still needs the segments.
     Withheld,
 }
@@ -60,12 +61,13 @@ pub struct Retention {
 }
 
 impl Retention {
-    pub fn new(config: &Config) -> Self {
+    pub fn new(config: &Config, log: &Log) -> Self {
+        let leftover = log.sink.replica().and_then(|replica| replica.leftover().take());
         Self {
             segment_bytes: config.segment_bytes(),
             ages: Ages::new(config),
             planner: Planner::new(config),
-            job: None,
+            job: leftover.map(|job| job.map_ok(|()| Done::Other).boxed()),
             is_stale: true,
             has_said_suspended: false,
         }
@@ -148,9 +150,12 @@ impl Retention {
         done
     }
 
-    pub async fn abandon_job(&mut self) {
-        if let Some(job) = self.job.take() {
-            let _ = job.await;
+    /// A node's next shift cannot wait for a job, and so takes it over.
+    pub async fn abandon_job(&mut self, log: &mut Log) {
+        let Some(job) = self.job.take() else { return };
+        match log.sink.replica() {
+            Some(replica) => *replica.leftover() = Some(job.map_ok(drop).boxed()),
+            None => drop(job.await),
         }
     }
 
@@ -159,7 +164,7 @@ impl Retention {
         match done {
             Ok(Done::Swept(output, seqs)) => self.planner.note_swept(log, &output, seqs),
             Ok(Done::Counted(count)) => count.record(log),
-            Ok(Done::Indexed) => {}
+            Ok(Done::Other) => {}
             // The next tick tries these again.
             Ok(Done::Withheld) => self.is_stale = false,
             Err(error) if is_full(&error) => self.is_stale = false,

@@ -23,6 +23,6 @@ pub(super) fn next_job(log: &Log) -> Option<impl FnOnce() -> io::Result<Done> + 
         if let Err(error) = built {
             warn!(%error, "cannot index {}; catching up will read all of it", segment.name());
         }
-        Ok(Done::Indexed)
+        Ok(Done::Other)
     })
 }

@@ -61,9 +61,9 @@ impl Space {
         self.ticks_at_limit >= TICKS_BEFORE_WARNING
     }
 
-    pub fn note_full(&mut self) {
+    pub fn note_full(&mut self, log: &Log) {
         self.has_reserve = false;
-        self.set_device_full(true);
+        self.set_device_full(log, true);
     }
 
     pub fn watch(&mut self, log: &Log, has_any_holder: impl FnOnce() -> bool) -> io::Result<()> {
@@ -87,7 +87,7 @@ impl Space {
         self.look_every = self.segment_bytes / 4;
         let storage = log.sink.reader().storage();
         let Some(free) = storage.free_bytes() else {
-            self.set_device_full(false);
+            self.set_device_full(log, false);
             return Ok(());
         };
         // A small device keeps a small margin.
@@ -95,11 +95,11 @@ impl Space {
             FREE_MARGIN_BYTES.min(free.saturating_add(used) / 16).max(4 * self.reserve_bytes());
         self.look_every = self.look_every.min(margin / 4);
         if free < margin {
-            self.note_full();
+            self.note_full(log);
         } else {
             self.has_reserve =
                 self.has_reserve || keep_reserve(storage, self.reserve_bytes() as usize)?;
-            self.set_device_full(!self.has_reserve);
+            self.set_device_full(log, !self.has_reserve);
         }
         Ok(())
     }
@@ -108,11 +108,14 @@ impl Space {
         RESERVE_BYTES.min(self.segment_bytes)
     }
 
-    fn set_device_full(&mut self, is_full: bool) {
+    fn set_device_full(&mut self, log: &Log, is_full: bool) {
+        log.sink.replica().inspect(|replica| replica.note_disk_full(is_full));
         if std::mem::replace(&mut self.is_device_full, is_full) == is_full {
             return;
         }
-        if is_full {
+        if is_full && !log.sink.leads() {
+            error!("the disk is nearly full; free some space, or lower --max-disk");
+        } else if is_full {
             error!(
                 "publishers are waiting: the disk is full; free some space, or lower --max-disk"
             );

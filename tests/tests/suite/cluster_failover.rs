@@ -2,10 +2,11 @@
 
 use holdline_client::{ConnectionState, Monitor, Publisher, Start, Subscriber};
 use holdline_tests::cluster::Cluster;
-use holdline_tests::mqtt::{Client, clean, lasting, message, text};
+use holdline_tests::mqtt::{Client, clean, lasting, message, text, will};
 use holdline_tests::numbers::{TOPIC, expect, expect_no_more, next, number, send, store};
 use holdline_tests::process::{holdline, run};
 use holdline_tests::{millis, soon, until};
+use rmqtt_codec::v5::Connect;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
@@ -146,6 +147,29 @@ async fn http_and_mqtt_work_through_any_node_and_their_state_outlives_the_leader
     let status =
         String::from_utf8(holdline(&cluster.url(one), &["status"], b"").await.success()).unwrap();
     assert!(status.contains(&format!("Node {leader} at 127.0.0.1")), "{status}");
+}
+
+#[tokio::test]
+async fn a_will_is_for_the_failure_of_its_client_and_not_of_the_node_between() {
+    let mut cluster = Cluster::start(3, &[]).await;
+    let [leader, one, other] = cluster.roles().await[..] else { panic!() };
+    let mut watcher = Client::watching(&cluster.url_for(leader, "mqtt"), "wills/#").await;
+    let connect = async |cluster: &Cluster, number, id: &str, keep_alive| {
+        let last_will = will(&format!("wills/{id}"), 0);
+        let connect = Connect { last_will, keep_alive, ..clean(id) };
+        Client::connect(&cluster.url_for(number, "mqtt"), connect, false).await
+    };
+    for signal in ["TERM", "KILL"] {
+        let mut returning = connect(&cluster, one, "returning", 600).await;
+        let _vanishing = connect(&cluster, one, "vanishing", 2).await;
+        cluster.stop(one, signal).await;
+        assert!(returning.receive().await.is_none());
+        assert_eq!(watcher.take().await.topic, "wills/vanishing");
+        connect(&cluster, other, "returning", 600).await.leave().await;
+        drop(connect(&cluster, other, "failing", 600).await);
+        assert_eq!(watcher.take().await.topic, "wills/failing");
+        cluster.start_all().await;
+    }
 }
 
 #[tokio::test]

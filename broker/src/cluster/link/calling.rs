@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io;
 use std::sync::{Arc, Mutex};
 
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, select_ok};
 use futures_util::stream::{self, BoxStream, Stream, StreamExt};
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::{
@@ -50,7 +50,8 @@ pub struct Caller {
     settings: Arc<Cluster>,
     forgetful: Arc<Forgetful>,
     target: NodeId,
-    address: String,
+    /// As the cluster has it, and as `--cluster` does. Nodes that have all moved need the second.
+    addresses: BTreeSet<String>,
     /// It is put back only when every request has had its answer. The lock only makes it `Sync`.
     link: Mutex<Option<Link>>,
 }
@@ -88,7 +89,9 @@ impl RaftNetworkFactory<Types> for Callers {
 
     async fn new_client(&mut self, target: NodeId, node: &BasicNode) -> Caller {
         let (settings, forgetful) = (self.settings.clone(), self.forgetful.clone());
-        Caller { settings, forgetful, target, address: node.addr.clone(), link: None.into() }
+        let listed = settings.nodes.0.get(&target.number).map(|address| address.authority());
+        let addresses = listed.into_iter().chain([node.addr.clone()]).collect();
+        Caller { settings, forgetful, target, addresses, link: None.into() }
     }
 }
 
@@ -98,7 +101,9 @@ impl Caller {
             Some(link) => Ok(link),
             None => {
                 let purpose = Purpose::Raft(self.target, self.settings.own_address().authority());
-                open(&self.settings, &self.address, &purpose).await
+                let each =
+                    self.addresses.iter().map(|at| Box::pin(open(&self.settings, at, &purpose)));
+                Ok(select_ok(each).await?.0)
             }
         }
     }

@@ -13,6 +13,8 @@ use openraft::storage::{EntryResponder, IOFlushed, RaftLogStorage, RaftStateMach
 use openraft::type_config::alias::SnapshotOf;
 use openraft::{LogState, RaftLogReader, RaftSnapshotBuilder, Snapshot};
 
+use tokio::time::Instant;
+
 use super::Store;
 use super::reading::{Reading, is_damage};
 use super::scribe::Job;
@@ -109,6 +111,9 @@ impl RaftLogStorage<Types> for LogStore {
         drop(ledger);
         // No one waits for this to grow.
         self.0.progress.send_if_modified(|progress| {
+            if progress.queued_bytes == 0 {
+                progress.moved_at = Instant::now();
+            }
             progress.queued_bytes += cost;
             false
         });

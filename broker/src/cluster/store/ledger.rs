@@ -1,16 +1,16 @@
 //! What is known of the log without reading it, and its newest entries.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
 use holdline_journal::Segment;
 use openraft::EntryPayload;
-use tokio::time::Instant;
 
+use super::laggards::Laggards;
 use crate::cluster::entry::{Base, cost_of};
-use crate::cluster::raft::{Entry, LogId, NodeId, SnapshotMeta, StoredMembership};
-use crate::limits::{RECENT_ENTRY_BYTES, SPARE_ENTRIES_FOR, STALLED_AFTER};
+use crate::cluster::raft::{Entry, LogId, SnapshotMeta, StoredMembership};
+use crate::limits::RECENT_ENTRY_BYTES;
 
 pub struct Ledger {
     pub committed: LogId,
@@ -29,14 +29,7 @@ pub struct Ledger {
     /// They end with the log, and include all that are not both written and committed.
     recent: VecDeque<Entry>,
     recent_bytes: usize,
-    spared: BTreeMap<NodeId, Spared>,
-}
-
-/// How far another node has come.
-struct Spared {
-    index: u64,
-    heard_at: Instant,
-    moved_at: Instant,
+    pub laggards: Laggards,
 }
 
 /// A segment, and the snapshot that its first entry makes.
@@ -67,7 +60,7 @@ impl Ledger {
             memberships: [newest.snapshot.last_membership.clone()].into(),
             recent: VecDeque::new(),
             recent_bytes: 0,
-            spared: BTreeMap::new(),
+            laggards: Laggards::default(),
             old_losses: base.old_losses,
             heads,
         };
@@ -91,35 +84,6 @@ impl Ledger {
     /// The segment where Raft's log must begin, for `segment` and all before it to be rewritten.
     pub fn head_after(&self, segment: &Segment) -> Option<&Head> {
         self.heads.iter().find(|head| head.segment.first_index() > segment.first_index())
-    }
-
-    /// Asks that the entries after `index` be kept for `node`, which was last heard from then.
-    pub fn spare(&mut self, node: NodeId, index: u64, heard_at: Instant) {
-        self.spared.retain(|_, one| one.heard_at.elapsed() < SPARE_ENTRIES_FOR);
-        let known =
-            self.spared.entry(node).or_insert(Spared { index, heard_at, moved_at: heard_at });
-        known.heard_at = known.heard_at.max(heard_at);
-        if index > known.index {
-            (known.index, known.moved_at) = (index, Instant::now());
-        }
-    }
-
-    /// The same for a node whose copy of the log, up to `index`, is getting on.
-    pub fn spare_for_copy(&mut self, node: NodeId, index: u64) {
-        let now = Instant::now();
-        self.spared.insert(node, Spared { index, heard_at: now, moved_at: now });
-    }
-
-    /// Whether a node would need a whole copy of the log if the entry at `index` were purged. When
-    /// the log `needs_room`, only one that is catching up counts, and publishers wait for it.
-    pub fn is_spared(&self, index: u64, needs_room: bool) -> bool {
-        let is_awaited = |one: &Spared| match needs_room {
-            true => one.moved_at.elapsed() < STALLED_AFTER,
-            false => one.heard_at.elapsed() < SPARE_ENTRIES_FOR,
-        };
-        self.spared
-            .values()
-            .any(|one| (self.purged.index..index).contains(&one.index) && is_awaited(one))
     }
 
     pub(super) fn base(&self) -> Base {

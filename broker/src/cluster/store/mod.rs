@@ -7,12 +7,14 @@
 //! |---|---|
 //! | this one | What the rest share, and the watch for damage |
 //! | `ledger` | What is known of the log without reading it, and its newest entries |
+//! | `laggards` | Which entries other nodes still lack |
 //! | `scribe` | The one writer |
 //! | `reading` | Entries by index, out of memory or off the disk |
 //! | `opening` | Finding all that again at a start, and beginning it |
 //! | `adapter` | openraft's traits |
 
 mod adapter;
+mod laggards;
 mod ledger;
 mod opening;
 mod reading;
@@ -25,6 +27,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use holdline_journal::{Journal, Reader};
 use tokio::sync::{mpsc, oneshot, watch};
+use tokio::time::Instant;
 use tracing::error;
 
 pub use self::adapter::{LogStore, Machine};
@@ -33,6 +36,7 @@ pub use self::opening::{begin, has_marks, survey};
 pub use self::reading::{Reading, is_damage};
 use self::scribe::Job;
 use super::card::Wallet;
+use super::raft::OUT_OF_TOUCH_AFTER;
 
 pub struct Store {
     pub reader: Reader,
@@ -41,6 +45,8 @@ pub struct Store {
     wallet: Arc<Wallet>,
     ledger: Mutex<Ledger>,
     jobs: mpsc::UnboundedSender<Job>,
+    /// It is so nearly full that publishers would wait, if this node led.
+    pub is_disk_full: AtomicBool,
     /// The scribe then gives up on a full disk.
     is_closing: AtomicBool,
 }
@@ -55,6 +61,8 @@ pub struct Progress {
     pub written_bytes: u64,
     /// The cost of the entries that wait for the disk.
     pub queued_bytes: usize,
+    /// When they began to wait, or some were last written.
+    moved_at: Instant,
 }
 
 /// Told of all that cannot be read in a node's log.
@@ -70,6 +78,10 @@ impl Progress {
     /// The last entry that may be applied.
     pub fn ready(&self) -> u64 {
         self.written.min(self.committed)
+    }
+
+    pub fn is_stuck(&self) -> bool {
+        self.queued_bytes > 0 && self.moved_at.elapsed() > OUT_OF_TOUCH_AFTER
     }
 }
 
@@ -87,6 +99,7 @@ impl Store {
             segment_bytes: journal.segment_bytes(),
             written_bytes: 0,
             queued_bytes: 0,
+            moved_at: Instant::now(),
         };
         let (jobs, queue) = mpsc::unbounded_channel();
         let store = Arc::new(Self {
@@ -96,6 +109,7 @@ impl Store {
             wallet,
             ledger: ledger.into(),
             jobs,
+            is_disk_full: false.into(),
             is_closing: false.into(),
         });
         let ended = scribe::start(journal, &store, queue);

@@ -66,10 +66,11 @@ impl Reading {
             let head = ledger.head_at(indexes.start).cloned();
             (head.ok_or(io::ErrorKind::NotFound)?, indexes.end.min(ledger.first_recent()))
         };
-        let near = head.log_id().index..=indexes.start;
+        // One that stands at a segment's head is still in the one before, which may be gone.
+        let near = head.log_id().index + 1..=indexes.start;
         let (mut cursor, mut next) =
             self.cursor.take().filter(|(_, next)| near.contains(next)).unwrap_or_else(|| {
-                (self.store.reader.cursor_from(head.segment).into(), *near.start())
+                (self.store.reader.cursor_from(head.segment).into(), near.start() - 1)
             });
         let (mut entries, mut bytes) = (Vec::new(), 0);
         let mut read = || {

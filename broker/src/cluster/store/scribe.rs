@@ -9,7 +9,7 @@ use holdline_journal::{Journal, is_full};
 use holdline_protocol::control;
 use openraft::storage::IOFlushed;
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::{MissedTickBehavior, interval, sleep};
+use tokio::time::{Instant, MissedTickBehavior, interval, sleep};
 use tracing::error;
 
 use super::Store;
@@ -109,7 +109,7 @@ impl Scribe {
                     let _ = done.send(());
                 }
                 Some(Job::SaveVote(vote, done)) => {
-                    store.wallet.change(|card| card.set_vote(vote))?;
+                    store.wallet.save_vote(vote)?;
                     let _ = done.send(());
                 }
                 Some(_) => return self.journal.seal(),
@@ -159,7 +159,7 @@ impl Scribe {
             }));
             drop(ledger);
             store.progress.send_modify(|progress| {
-                progress.written = last;
+                (progress.written, progress.moved_at) = (last, Instant::now());
                 progress.queued_bytes -= cost;
                 progress.segment_bytes = self.journal.segment_bytes();
                 progress.written_bytes = self.journal.written_bytes();

@@ -109,6 +109,8 @@ pub enum Step {
     Finished(PacketId),
     Arrived(PacketId, u32),
     Released(PacketId),
+    /// Its connection has ended by a fault of the cluster's, so it counts as gone only later.
+    Interrupted,
 }
 
 impl Target {
@@ -226,6 +228,7 @@ impl Session {
             Step::Closed { expiry_seconds } => {
                 (self.expiry_seconds, self.gone_since) = (expiry_seconds, Some(now))
             }
+            Step::Interrupted => self.gone_since = Some(now + self.grace_millis),
             Step::WillGone => self.will = None,
             Step::Ended => {
                 let (will, gone_since) = (self.will.take(), self.gone_since);
