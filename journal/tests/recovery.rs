@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 use holdline_journal::storage::{DirectoryError, DiskStorage, SimulatedDisk, Storage};
-use holdline_journal::{Entry, Journal, Record, Sieve, back_up, is_full, keep_reserve};
+use holdline_journal::{Entry, Journal, Note, Record, Sieve, back_up, is_full, keep_reserve};
 
 fn append_group(journal: &mut Journal, random: &mut Rng) -> Vec<Record> {
     (0..random.usize(1..5))
@@ -76,6 +76,56 @@ fn every_commit_survives_any_run_of_crashes_and_power_cuts() {
         }
     }
     assert!(torn_tails > 100, "only {torn_tails} runs tore a write");
+}
+
+#[test]
+fn a_rewind_that_is_cut_short_leaves_a_prefix_and_one_that_is_done_stays_done() {
+    let mut interrupted = 0;
+    for seed in 0..400 {
+        let (mut random, disk) = (Rng::with_seed(seed), SimulatedDisk::new(seed));
+        let (mut journal, mut kept) = filled(Arc::new(disk.clone()), &mut random);
+        let (group, mut longest) = (journal.next_group(), kept.clone());
+        for _ in 0..random.usize(..4) {
+            let _ = random.bool().then(|| journal.roll().unwrap());
+            longest.extend(append_group(&mut journal, &mut random));
+            journal.commit().unwrap();
+        }
+        if random.bool() {
+            disk.fail_after(random.u64(..8));
+        }
+        let is_done = journal.rewind(group).is_ok();
+        if is_done {
+            let fresh = append_group(&mut journal, &mut random);
+            assert_eq!(fresh[0].seq, kept.last().unwrap().end_seq(), "seed {seed}");
+            longest = [&kept[..], &fresh].concat();
+            if journal.commit().is_ok() {
+                kept.extend(fresh);
+            }
+        }
+        interrupted += usize::from(!is_done);
+        let (journal, recovery) = Journal::open(Arc::new(disk.after_power_loss())).unwrap();
+        let (found, lost) = read_from(&journal, 1);
+        assert!(lost.is_empty() && !recovery.lost_end, "seed {seed}: lost {lost:?}");
+        assert!(found.starts_with(&kept) && longest.starts_with(&found), "seed {seed}");
+    }
+    assert!(interrupted > 50, "only {interrupted} were cut short");
+}
+
+#[test]
+fn a_note_is_old_or_new_after_a_power_cut_and_never_old_after_damage() {
+    let note = Note("note");
+    for seed in 0..200 {
+        let (mut random, disk) = (Rng::with_seed(seed), SimulatedDisk::new(seed));
+        note.write(&disk, &[1; 3000]).unwrap();
+        disk.fail_after(random.u64(..8));
+        let is_done = note.overwrite(&disk, &[2; 3000]).is_ok();
+        let disk = disk.after_power_loss();
+        if is_done {
+            disk.damage(note.0, |bytes| bytes[random.usize(..8192)] ^= 1);
+        }
+        let found = note.read(&disk).unwrap().unwrap();
+        assert!(*found == [2; 3000] || (!is_done && *found == [1; 3000]), "seed {seed}");
+    }
 }
 
 #[test]

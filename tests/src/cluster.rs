@@ -22,6 +22,8 @@ pub struct Cluster {
     running: BTreeMap<u16, Child>,
     /// For every node that is started from now on.
     pub flags: Vec<String>,
+    /// Where the nodes reach each other.
+    pub host: &'static str,
     is_secured: bool,
 }
 
@@ -30,7 +32,14 @@ impl Cluster {
     pub fn prepare(size: u16) -> Self {
         let (directory, ports, running) =
             (tempfile::tempdir().unwrap(), BTreeMap::new(), BTreeMap::new());
-        let mut cluster = Self { directory, ports, running, flags: Vec::new(), is_secured: false };
+        let mut cluster = Self {
+            directory,
+            ports,
+            running,
+            flags: Vec::new(),
+            host: "127.0.0.1",
+            is_secured: false,
+        };
         (1..=size).for_each(|number| cluster.give_ports(number));
         cluster
     }
@@ -58,7 +67,7 @@ impl Cluster {
     /// As `--cluster` takes them.
     pub fn addresses(&self) -> String {
         let each =
-            self.ports.iter().map(|(number, [port, ..])| format!("{number}=127.0.0.1:{port}"));
+            self.ports.iter().map(|(number, [port, ..])| format!("{number}={}:{port}", self.host));
         Vec::from_iter(each).join(",")
     }
 

@@ -1,13 +1,15 @@
-//! Nodes whose disks are wiped, damaged, out of date or put back.
+//! Nodes whose disks are wiped, damaged, full, out of date or put back.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use holdline_client::{NewSubscription, Publisher, Start, Subscriber, Subscriptions};
+use holdline_client::{Monitor, NewSubscription, Publisher, Start, Subscriber, Subscriptions};
+use holdline_journal::storage::SimulatedDisk;
 use holdline_tests::cluster::Cluster;
+use holdline_tests::embedded::{Embedded, on};
 use holdline_tests::numbers::{TOPIC, expect, store};
 use holdline_tests::process::run;
-use holdline_tests::{copy_directory, millis};
+use holdline_tests::{copy_directory, millis, soon};
 
 /// Oldest first.
 fn segments(data: &Path) -> Vec<PathBuf> {
@@ -115,4 +117,37 @@ async fn a_node_that_is_far_behind_or_was_put_back_gets_the_retained_history() {
     let subscriber = Subscriber::builder(cluster.urls()).filter(TOPIC).name("kept");
     expect(&mut subscriber.connect().await.unwrap(), 0..201).await;
     assert_eq!(cluster.roles().await[0], absent);
+}
+
+#[tokio::test]
+async fn a_leader_whose_disk_fills_hands_over_and_catches_up_later() {
+    let (addresses, mut nodes) = (Cluster::prepare(3).addresses(), Vec::new());
+    for number in 1..=3 {
+        let disk = SimulatedDisk::new(0);
+        disk.leave_free(Some(1 << 30));
+        let place = holdline_broker::Cluster::new(number, addresses.parse().unwrap()).unwrap();
+        nodes.push((Embedded::start(on(&disk).max_disk(64 << 20).cluster(place)).await, disk));
+    }
+    let urls = Vec::from_iter(nodes.iter().map(|(node, _)| &*node.url)).join(",");
+    let (publisher, monitor) = (Publisher::connect(&urls).await.unwrap(), Monitor::new(&urls));
+    let sound_leader = async || loop {
+        let report = monitor.status().await.unwrap().cluster.unwrap();
+        let is_sound = report.nodes.iter().all(|one| one.state == "ok" && one.role != "learner");
+        match report.leader.filter(|_| is_sound) {
+            Some(leader) => break usize::from(leader),
+            None => tokio::time::sleep(millis(20)).await,
+        }
+    };
+    // First a write that cannot finish, and then a disk that is only found to be short of room.
+    for (events, free, pause) in [(0..50, 0, 0), (50..100, 100_000, 1000)] {
+        let disk = &nodes[soon(sound_leader()).await - 1].1;
+        disk.leave_free(Some(free));
+        tokio::time::sleep(millis(pause)).await;
+        store(&publisher, events, 100_000).await;
+        disk.leave_free(Some(1 << 30));
+    }
+    soon(sound_leader()).await;
+    for (node, _) in &nodes {
+        expect(&mut node.subscriber(TOPIC, Start::Beginning).await, 0..100).await;
+    }
 }

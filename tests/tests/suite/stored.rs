@@ -3,10 +3,13 @@
 use std::path::Path;
 
 use holdline_broker::Config;
-use holdline_client::{DeadLetters, Message, Publisher, Start, Subscriber, Workers};
+use holdline_client::{
+    DeadLetters, Message, NewSubscription, Publisher, Start, Subscriber, Subscriptions, Workers,
+};
+use holdline_tests::cluster::Cluster;
 use holdline_tests::embedded::Embedded;
 use holdline_tests::mqtt::{self, Client, Connect, Packet};
-use holdline_tests::numbers::{TOPIC, expect, expect_no_more, next, number, send};
+use holdline_tests::numbers::{TOPIC, expect, expect_no_more, next, number, send, store};
 use holdline_tests::process::run;
 use holdline_tests::{copy_directory, millis, unused_url};
 
@@ -76,12 +79,48 @@ async fn the_committed_data_directory_and_outbox_open_whole() {
     fresh.ping().await;
 }
 
+#[tokio::test]
+async fn the_committed_nodes_open_whole_although_all_have_moved() {
+    let mut cluster = Cluster::prepare(3);
+    for number in 1..=3 {
+        std::fs::create_dir(cluster.data(number)).unwrap();
+        copy_directory(&Path::new(STORED).join(format!("node-{number}")), &cluster.data(number));
+    }
+    cluster.start_all().await;
+    let subscriber = Subscriber::builder(cluster.urls()).filter(TOPIC).name("kept");
+    expect(&mut subscriber.connect().await.unwrap(), 0..10).await;
+    assert!((1..=3).all(|number| !cluster.log(number).contains("copied")));
+}
+
+#[tokio::test]
+#[ignore = "it replaces the committed files"]
+async fn write_the_committed_nodes() {
+    let mut cluster = Cluster::prepare(3);
+    // They will call these addresses first, where no other test may be listening.
+    cluster.host = "127.0.0.9";
+    cluster.flags = vec!["--max-disk".into(), "1MiB".into()];
+    cluster.start_all().await;
+    let kept = NewSubscription::new("kept").filter(TOPIC);
+    Subscriptions::new(cluster.urls()).create(kept).await.unwrap();
+    store(&Publisher::connect(cluster.urls()).await.unwrap(), 0..10, 16).await;
+    for number in 1..=3 {
+        cluster.stop(number, "TERM").await;
+        let stored = Path::new(STORED).join(format!("node-{number}"));
+        let _ = std::fs::remove_dir_all(&stored);
+        std::fs::create_dir(&stored).unwrap();
+        copy_directory(&cluster.data(number), &stored);
+        for spare in ["holdline.reserve", "holdline.lock"] {
+            std::fs::remove_file(stored.join(spare)).unwrap();
+        }
+    }
+}
+
 /// Only for a format that no release has used: `cargo test write_the_committed -- --ignored`.
 #[tokio::test]
 #[ignore = "it replaces the committed files"]
 async fn write_the_committed_data_directory_and_outbox() {
     let (data, outbox) = (Path::new(STORED).join("data"), Path::new(STORED).join("outbox"));
-    let _ = std::fs::remove_dir_all(STORED);
+    let _ = [&data, &outbox].map(std::fs::remove_dir_all);
     let broker =
         Embedded::start(stored_config(&data).retention_rule("noise".parse().unwrap(), millis(1)))
             .await;
