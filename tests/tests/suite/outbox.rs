@@ -276,7 +276,7 @@ async fn a_copy_hears_of_a_refusal_that_the_original_has_long_settled() {
     assert_matches!(drain(&broker, copy.path()).await, Err(Error::Refused { events: 1, .. }));
 
     // The block after the refused event's holds the record of that refusal.
-    damage(original.path(), b"refused", |at| at.next_multiple_of(4096) + 82);
+    damage(original.path(), b"refused", |at| at.next_multiple_of(4096) + 74);
     drain(&broker, original.path()).await.unwrap_err();
     assert_eq!(Outbox::inspect(original.path(), 9).unwrap().1.len(), 1);
 }
