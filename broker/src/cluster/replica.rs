@@ -233,6 +233,9 @@ impl Replica {
         let head = ledger.head_after(segment).expect("the newest segments are kept").clone();
         let index = head.log_id().index;
         let is_spared = ledger.laggards.is_any_within(ledger.purged.index..index, needs_room);
+        let further =
+            ledger.head_for_purge(index, self.applied).filter(|_| ledger.purged.index < index);
+        let head = further.cloned().unwrap_or(head);
         if !is_spared && ledger.wanted_snapshot.last_log_id < head.snapshot.last_log_id {
             ledger.wanted_snapshot = head.snapshot;
         }

@@ -37,6 +37,14 @@ impl Laggards {
         self.0.insert(node, Laggard { index: Some(index), heard_at, awaited_until });
     }
 
+    pub fn is_any_silent(&self) -> bool {
+        self.0.values().any(|one| one.index.is_none())
+    }
+
+    pub fn is_any_known_within(&self, indexes: Range<u64>) -> bool {
+        self.0.values().filter_map(|one| one.index).any(|has| indexes.contains(&has))
+    }
+
     /// Whether a node stands among these entries, and would need a whole copy of the log if they
     /// went. When the log `needs_room`, publishers wait, so only one that is catching up counts.
     pub fn is_any_within(&self, indexes: Range<u64>, needs_room: bool) -> bool {

@@ -86,6 +86,18 @@ impl Ledger {
         self.heads.iter().find(|head| head.segment.first_index() > segment.first_index())
     }
 
+    /// Where Raft's log should begin, if it must begin at `index` or later.
+    ///
+    /// While openraft looks for a node that has never answered, it purges only between two tries.
+    /// Each purge then takes several segments, so that publishers do not wait for every one.
+    pub fn head_for_purge(&self, index: u64, applied: u64) -> Option<&Head> {
+        let heads =
+            self.heads.iter().filter(|head| (index..=applied).contains(&head.log_id().index));
+        let most = if self.laggards.is_any_silent() { self.heads.len().div_ceil(8) } else { 1 };
+        let is_free = |head: &&Head| !self.laggards.is_any_known_within(index..head.log_id().index);
+        heads.take(most).take_while(is_free).last()
+    }
+
     pub(super) fn base(&self) -> Base {
         let membership = self.memberships.back().expect("there is a committed one");
         Base::new(membership, self.purged.index, &self.last_of_each_leader, &self.old_losses)
