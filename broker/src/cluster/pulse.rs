@@ -247,7 +247,9 @@ async fn report(
         Order::CarryOn if !site.wallet.card().is_admitted => {
             site.wallet.update(|card| card.is_admitted = true).await?;
         }
-        Order::Wait(Some(reason)) => site.note_trouble(format!("this node cannot join: {reason}")),
+        Order::Wait(Some(reason)) => {
+            site.note_trouble(format!("this node cannot join yet: {reason}"))
+        }
         Order::CarryOn | Order::Wait(None) => {}
         Order::Rebuild => {
             let is_damaged = member.store.damage.is_damaged();

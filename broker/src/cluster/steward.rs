@@ -101,20 +101,20 @@ fn spare_entries(member: &Member) {
 
 impl Steward {
     /// Why a node cannot be taken in, if it cannot.
-    fn obstacle(&self, member: &Member, all: &Membership, report: &Report) -> Option<String> {
-        let node = report.id;
-        // One at the same address cannot be running any more.
-        let is_rival = |(id, other): &(&NodeId, &BasicNode)| {
-            let is_alive =
-                **id == member.id || member.census.heard_at(**id).elapsed() < REPLACEABLE_AFTER;
-            id.number == node.number && other.addr != report.address && is_alive
+    fn obstacle(&self, member: &Member, all: &Membership, node: NodeId) -> Option<String> {
+        // Even at the same address, since the last report of a life that has ended is fresh too.
+        let is_rival = |(other, _): &(&NodeId, &BasicNode)| {
+            let is_alive = **other == member.id
+                || member.census.heard_at(**other).elapsed() < REPLACEABLE_AFTER;
+            other.number == node.number && is_alive
         };
         let numbers =
             BTreeSet::from_iter(all.nodes().map(|(id, _)| id.number).chain([node.number]));
         match all.nodes().find(is_rival) {
-            Some((_, other)) => {
-                Some(format!("node {} at {} was heard from lately", node.number, other.addr))
-            }
+            Some((_, other)) => Some(format!(
+                "node {} at {} was heard from in the last {REPLACEABLE_AFTER:?}",
+                node.number, other.addr
+            )),
             None => (numbers.len() > MAX_NODES)
                 .then(|| format!("a cluster has {MAX_NODES} nodes at most")),
         }
@@ -126,7 +126,7 @@ impl Steward {
         match (is_listed, all.get_node(&report.id).is_some()) {
             (false, false) if report.is_admitted => return Order::Leave,
             _ if member.forgetful.includes(report.id) => return Order::Rebuild,
-            (false, false) => return Order::Wait(self.obstacle(member, &all, report)),
+            (false, false) => return Order::Wait(self.obstacle(member, &all, report.id)),
             (false, true) => return Order::Wait(None),
             (true, _) if !report.is_damaged => return Order::CarryOn,
             (true, _) => {}
@@ -187,7 +187,7 @@ impl Steward {
         if all.get_joint_config().len() > 1 {
             return Some((Change::ReplaceAllVoters(voters), "finished a change of voters".into()));
         }
-        for report @ Report { id, address, is_admitted, .. } in fresh.values() {
+        for Report { id, address, is_admitted, .. } in fresh.values() {
             let (node, number) = (BTreeMap::from([(*id, BasicNode::new(address))]), id.number);
             match all.get_node(id) {
                 Some(listed) if listed.addr != *address => {
@@ -196,7 +196,7 @@ impl Steward {
                         format!("node {number} has moved to {address:?}"),
                     ));
                 }
-                None if !is_admitted && self.obstacle(member, all, report).is_none() => {
+                None if !is_admitted && self.obstacle(member, all, *id).is_none() => {
                     let earlier =
                         all.non_write_voter_ids().filter(|other| other.number == number).collect();
                     let change =
