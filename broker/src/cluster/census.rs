@@ -88,7 +88,7 @@ impl Census {
             let report = fresh.remove(&id).filter(|one| id != member.id && !one.is_damaged)?;
             Some((report, matched.get(&id).copied().flatten().map_or(0, |last| last.index)))
         });
-        candidates.max_by_key(|(report, has)| (!report.is_disk_full, *has))
+        candidates.max_by_key(|(report, has)| (report.is_current, !report.is_disk_full, *has))
     }
 
     pub fn roster(&self, member: &Member) -> report::Cluster {

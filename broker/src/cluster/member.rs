@@ -9,6 +9,7 @@ use futures_util::future::{BoxFuture, FutureExt, OptionFuture, Shared};
 use holdline_journal::Journal;
 use openraft::async_runtime::WatchReceiver;
 use openraft::{RaftMetrics, ServerState};
+use tokio::runtime::Handle;
 use tokio::task::JoinSet;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tracing::Instrument;
@@ -27,6 +28,7 @@ pub struct Member {
     pub site: Arc<Site>,
     pub id: NodeId,
     pub raft: Raft,
+    pub runtime: Handle,
     pub store: Arc<Store>,
     pub pulse: Pulse,
     pub census: Census,
@@ -82,6 +84,7 @@ impl Member {
         let raft = Raft::new(id, raft::config().into(), callers, log, machine).await;
         let member = Arc::new(Self {
             raft: raft.map_err(|error| Error::Open(io::Error::other(error.to_string())))?,
+            runtime: Handle::current(),
             pulse: Pulse::default(),
             census: Census::default(),
             steward: Steward::default(),

@@ -6,6 +6,7 @@ use std::sync::{Arc, MutexGuard};
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::future::BoxFuture;
 use holdline_journal::{Reader, Segment};
 use holdline_protocol::batch::Batch;
 use openraft::ReadPolicy;
@@ -14,10 +15,11 @@ use openraft::impls::ProgressResponder;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::entry::{Group, Piece, group_of};
 use super::member::{Leftover, Member, Reach};
-use super::raft::LeaderId;
+use super::raft::{LeaderId, seeded};
 use super::store::{DamageWatch, Progress, Reading, is_damage};
 use crate::limits::{GROUP_BYTES, TICK};
 
@@ -91,6 +93,15 @@ impl Replica {
 
     pub fn note_disk_full(&self, is_full: bool) {
         self.member.store.is_disk_full.store(is_full, Ordering::Relaxed);
+    }
+
+    /// Runs `job` where it can outlast this shift, whose committer has a runtime of its own.
+    pub fn launch<T: Send + 'static>(
+        &self,
+        job: BoxFuture<'static, io::Result<T>>,
+    ) -> impl Future<Output = io::Result<T>> + use<T> {
+        let task = AbortOnDropHandle::new(self.member.runtime.spawn(seeded(job)));
+        async { task.await? }
     }
 
     pub fn leftover(&self) -> MutexGuard<'_, Option<Leftover>> {

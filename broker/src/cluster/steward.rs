@@ -222,9 +222,10 @@ impl Steward {
         let (store, progress) = (&member.store, member.store.progress());
         let must_go = store.damage.is_damaged() || self.is_resigning.load(Ordering::Relaxed);
         let (is_full, is_stuck) = (store.is_disk_full.load(Ordering::Relaxed), progress.is_stuck());
-        // If the others' disks are no better, a change would only add an election.
+        // Unless another is better off and can be elected, a change would only stop the service.
         let is_better = |(next, has): (Report, u64)| {
-            must_go || (is_full && !next.is_disk_full) || (is_stuck && has > progress.written)
+            let has_room = next.is_current && !next.is_disk_full;
+            must_go || (is_full && has_room) || (is_stuck && has > progress.written)
         };
         let is_unfit = must_go || is_full || is_stuck;
         member.leaving.is_cancelled()

@@ -116,53 +116,53 @@ impl<'a> Connection<'a> {
             self.count_memory(may_read)?;
 
             tokio::select! {
-                            biased;
-                            () = &mut stopping, if !is_stopping => {
-                                is_stopping = true;
-                                self.arrivals.abandon_waiting();
-                                self.end(context.reason_to_stop().into());
-                            }
-                            Some(Some(notice)) = OptionFuture::from(self.notices.as_mut().map(|all| all.recv())) => {
-                                if let Notice::Dismissed(error) = notice {
-                                    self.end(error.into());
-                                }
-                            }
-                            committed = poll_fn(|task| self.courier.poll_commit(task)) => {
-                                committed?;
-                                self.wire.release();
-                            }
-                            receipt = poll_fn(|task| self.arrivals.poll_stored(task)) => {
-                                let untold = self.arrivals.answer(receipt?, self.wire, self.visit.guest);
-                                untold.into_iter().for_each(|refusal| self.end(refusal));
-                            }
-                            dealt = poll_fn(|task| self.shares.poll(task)), if is_open => dealt?,
-                            read = self.reader.wait(), if may_read => read?,
-                            pumped = self.wire.pump(listen), if !is_broken => match pumped {
-                                Ok(Pumped::Heard) => heard_at = Instant::now(),
-                                Ok(Pumped::Drained) => {}
-                                Err(error) => {
-                                    is_broken = true;
+                biased;
+                () = &mut stopping, if !is_stopping => {
+                    is_stopping = true;
+                    self.arrivals.abandon_waiting();
+                    self.end(context.reason_to_stop().into());
+                }
+                Some(Some(notice)) = OptionFuture::from(self.notices.as_mut().map(|all| all.recv())) => {
+                    if let Notice::Dismissed(error) = notice {
+                        self.end(error.into());
+                    }
+                }
+                committed = poll_fn(|task| self.courier.poll_commit(task)) => {
+                    committed?;
+                    self.wire.release();
+                }
+                receipt = poll_fn(|task| self.arrivals.poll_stored(task)) => {
+                    let untold = self.arrivals.answer(receipt?, self.wire, self.visit.guest);
+                    untold.into_iter().for_each(|refusal| self.end(refusal));
+                }
+                dealt = poll_fn(|task| self.shares.poll(task)), if is_open => dealt?,
+                read = self.reader.wait(), if may_read => read?,
+                pumped = self.wire.pump(listen), if !is_broken => match pumped {
+                    Ok(Pumped::Heard) => heard_at = Instant::now(),
+                    Ok(Pumped::Drained) => {}
+                    Err(error) => {
+                        is_broken = true;
             if self.ending.is_none() && self.has_lost_its_node() {
-            self.tenancy.note_interruption();
+                self.tenancy.note_interruption();
             }
-                                    self.end(error.into());
-                                }
-                            },
-                            // Last, so that a goodbye which has already arrived still counts.
-                            () = &mut taken_over, if is_open && self.arrivals.is_idle() => {
-                                self.end(ErrorCode::SUPERSEDED.into())
-                            }
-                            () = &mut lease_due, if !lease.is_zero() => {
-                                // It cannot be heard while it is not read.
-                                if is_open && self.arrivals.is_full() {
-                                    heard_at = Instant::now();
-                                } else if heard_at.elapsed() >= lease {
-                                    let silence = ErrorCode::TIMED_OUT.because("its keep-alive ran out");
-                                    return self.ending.take().unwrap_or(Err(silence.into()));
-                                }
-                                lease_due.as_mut().reset(heard_at + lease);
-                            }
-                        }
+                        self.end(error.into());
+                    }
+                },
+                // Last, so that a goodbye which has already arrived still counts.
+                () = &mut taken_over, if is_open && self.arrivals.is_idle() => {
+                    self.end(ErrorCode::SUPERSEDED.into())
+                }
+                () = &mut lease_due, if !lease.is_zero() => {
+                    // It cannot be heard while it is not read.
+                    if is_open && self.arrivals.is_full() {
+                        heard_at = Instant::now();
+                    } else if heard_at.elapsed() >= lease {
+                        let silence = ErrorCode::TIMED_OUT.because("its keep-alive ran out");
+                        return self.ending.take().unwrap_or(Err(silence.into()));
+                    }
+                    lease_due.as_mut().reset(heard_at + lease);
+                }
+            }
         }
     }
 

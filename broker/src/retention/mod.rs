@@ -119,8 +119,7 @@ impl Retention {
                         Ok(Done::Withheld)
                     }
                 };
-                self.job = Some(sweep.boxed());
-                return Ok(Step::Idle);
+                return Ok(self.launch(log, sweep.boxed()));
             }
             None => {
                 return Ok(match leads.then(|| Count::next_job(log)).flatten() {
@@ -138,7 +137,14 @@ impl Retention {
         log: &Log,
         job: impl FnOnce() -> io::Result<Done> + Send + 'static,
     ) -> Step {
-        self.job = Some(run_work(log.sink.reader().is_blocking(), job).boxed());
+        self.launch(log, run_work(log.sink.reader().is_blocking(), job).boxed())
+    }
+
+    fn launch(&mut self, log: &Log, job: BoxFuture<'static, io::Result<Done>>) -> Step {
+        self.job = Some(match log.sink.replica() {
+            Some(replica) => replica.launch(job).boxed(),
+            None => job,
+        });
         Step::Idle
     }
 
