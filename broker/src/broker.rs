@@ -1,9 +1,10 @@
 //! Opens the log, alone or as a node of a cluster, and serves it.
 
-use std::pin::pin;
 use std::sync::Arc;
 
+use futures_util::future::BoxFuture;
 use holdline_journal::storage::{Storage, run_work};
+use holdline_protocol::address::Address;
 use tracing::{info, warn};
 
 use crate::cluster::{Node, belongs_to_cluster, leave_cluster};
@@ -80,16 +81,9 @@ impl Broker {
                 addresses.push(address.clone());
             }
         }
-        let mut service = Service::new(self.config, self.door, listeners);
+        let service = Service::new(self.config, self.door, listeners);
         let stop = service.shutdown.clone();
-        let mut serving = pin!(async {
-            let served = match self.keeper {
-                Keeper::Alone(log) => service.shift(*log, None, stop.cancelled()).await.map(drop),
-                Keeper::Node(node) => node.run(&mut service, &addresses).await,
-            };
-            service.end().await;
-            served
-        });
+        let mut serving = run(self.keeper, service, addresses);
         tokio::select! {
             biased;
             _ = shutdown => {
@@ -101,6 +95,24 @@ impl Broker {
         info!("stopped cleanly");
         Ok(())
     }
+}
+
+/// Boxed, since each program that embeds a broker would otherwise compile all of it again.
+#[inline(never)]
+fn run(
+    keeper: Keeper,
+    mut service: Service,
+    addresses: Vec<Address>,
+) -> BoxFuture<'static, Result<(), Error>> {
+    Box::pin(async move {
+        let stop = service.shutdown.clone();
+        let served = match keeper {
+            Keeper::Alone(log) => service.shift(*log, None, stop.cancelled()).await.map(drop),
+            Keeper::Node(node) => node.run(&mut service, &addresses).await,
+        };
+        service.end().await;
+        served
+    })
 }
 
 fn open_alone(storage: Arc<dyn Storage>, config: &Config) -> Result<Box<Log>, Error> {
